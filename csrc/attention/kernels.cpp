@@ -1,0 +1,141 @@
+#include "attention/kernels.h"
+
+namespace STRETTO_NS {
+namespace {
+
+// As many vectors side by side as the registers hold, within a page or a block.
+template <int kQueries>
+constexpr int kVectors = std::min(4 * kQueries <= kAccumulators ? 4 : 2, kPageTokens / kLanes);
+
+template <int kQueries, class Body>
+void each_sum(Body&& body) {
+  unroll<kQueries>(
+      [&](auto query) { unroll<kVectors<kQueries>>([&](auto vector) { body(query, vector); }); });
+}
+
+template <class Format>
+struct Kernels {
+  using Page = Sheet<Format>;
+
+  // Both kernels make one iteration per kVectors vectors of the sheet, and fetch as much.
+  template <int kQueries>
+  static Prefetcher fetching(const std::byte* upcoming) {
+    constexpr size_t kBytes = kVectors<kQueries> * kLanes * sizeof(typename Format::Element);
+    return {upcoming, Format::kScaled ? divide_up(kBytes * 17, 16) : kBytes};
+  }
+
+  template <int kQueries>
+  [[gnu::flatten, gnu::noinline]] static void score_tile(Page page, int size,
+                                                         const HeadRow* queries, Scores* scores,
+                                                         int first, const std::byte* upcoming) {
+    constexpr int kWide = kVectors<kQueries>;
+    Prefetcher ahead = fetching<kQueries>(upcoming);
+    for (int slot = 0; slot < kPageTokens; slot += kWide * kLanes) {
+      Floats sums[kQueries][kWide] = {};
+      for (size_t dim = 0; dim < size_t(size); dim++) {
+        ahead.advance<1>();
+        Floats keys[kWide];
+        unroll<kWide>([&](auto vector) {
+          const size_t at = slot + vector * kLanes;
+          keys[vector] = Format::widen(page.elements + dim * kPageTokens + at);
+          if (Format::kScaled) {
+            keys[vector] *= load_halves(page.scales + dim / kCacheBlock * kPageTokens + at);
+          }
+        });
+        each_sum<kQueries>([&](auto query, auto vector) {
+          sums[query][vector] = fma(keys[vector], splat(queries[query][dim]), sums[query][vector]);
+        });
+      }
+      each_sum<kQueries>([&](auto query, auto vector) {
+        store(scores[query] + first + slot + vector * kLanes, sums[query][vector]);
+      });
+    }
+  }
+
+  template <int kQueries>
+  [[gnu::flatten, gnu::noinline]] static void weigh_tile(Page page, int size, const Scores* weights,
+                                                         int first, int slots, HeadRow* out,
+                                                         const std::byte* upcoming) {
+    constexpr int kWide = kVectors<kQueries>;
+    Prefetcher ahead = fetching<kQueries>(upcoming);
+    for (int dim = 0; dim < size; dim += kWide * kLanes) {
+      float scales[kPageTokens];
+      for (int slot = 0; Format::kScaled && slot < kPageTokens; slot += kLanes) {
+        store(scales + slot, load_halves(page.scales + dim / kCacheBlock * kPageTokens + slot));
+      }
+      Floats sums[kQueries][kWide];
+      each_sum<kQueries>([&](auto query, auto vector) {
+        sums[query][vector] = load<Floats>(out[query] + dim + vector * kLanes);
+      });
+      for (size_t slot = 0; slot < size_t(slots); slot++) {
+        ahead.advance<1>();
+        Floats values[kWide];
+        unroll<kWide>([&](auto vector) {
+          values[vector] = Format::widen(value_at(page, slot, dim) + vector * kLanes);
+          if (Format::kScaled) values[vector] *= scales[slot];
+        });
+        each_sum<kQueries>([&](auto query, auto vector) {
+          const Floats weight = splat((weights[query] + first)[slot]);
+          sums[query][vector] = fma(values[vector], weight, sums[query][vector]);
+        });
+      }
+      each_sum<kQueries>([&](auto query, auto vector) {
+        store(out[query] + dim + vector * kLanes, sums[query][vector]);
+      });
+    }
+  }
+
+  // Values lie as [block][position][dimension of the block], so a pass reads them in order.
+  static typename Format::Element* value_at(Page page, size_t slot, size_t dim) {
+    return page.elements + (dim / kCacheBlock * kPageTokens + slot) * kCacheBlock +
+           dim % kCacheBlock;
+  }
+
+  static void write_key(std::byte* sheet, int size, int slot, const float* key) {
+    const Page page(sheet, size);
+    page.encode(key, size, slot, [&](int dim, const auto* block) {
+      for (int i = 0; i < kCacheBlock && dim + i < size; i++) {
+        page.elements[(dim + i) * kPageTokens + slot] = block[i];
+      }
+    });
+  }
+
+  static void write_value(std::byte* sheet, int size, int slot, const float* value) {
+    const Page page(sheet, size);
+    page.encode(value, size, slot, [&](int dim, const auto* block) {
+      std::copy_n(block, kCacheBlock, value_at(page, slot, dim));
+    });
+  }
+
+  static void score(std::byte* sheet, int size, const HeadRow* queries, int count, Scores* scores,
+                    int first, const std::byte* upcoming) {
+    with_constant<kTileQueries>(count, [&](auto tile) {
+      score_tile<tile>({sheet, size}, size, queries, scores, first, upcoming);
+    });
+  }
+
+  static void weigh(std::byte* sheet, int size, const Scores* weights, int count, int first,
+                    int slots, HeadRow* sums, const std::byte* upcoming) {
+    with_constant<kTileQueries>(count, [&](auto tile) {
+      weigh_tile<tile>({sheet, size}, size, weights, first, slots, sums, upcoming);
+    });
+  }
+
+  static constexpr CacheKernels table(std::string_view name) {
+    return {name, Page::bytes, write_key, write_value, score, weigh};
+  }
+};
+
+constexpr CacheKernels kCacheFormats[] = {Kernels<F16Cache>::table("f16"),
+                                          Kernels<Q8Cache>::table("q8_0")};
+
+}  // namespace
+
+const CacheKernels& cache_kernels(std::string_view format) {
+  for (const CacheKernels& kernels : kCacheFormats) {
+    if (kernels.name == format) return kernels;
+  }
+  throw std::invalid_argument("no kernel for this cache format");
+}
+
+}  // namespace STRETTO_NS

@@ -1,0 +1,30 @@
+// The module that tells which kernel modules this CPU can run. It is built with no SIMD flags.
+#include <nanobind/nanobind.h>
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+namespace nb = nanobind;
+
+static nb::list instruction_sets() {
+  nb::list best_first;
+#if defined(__x86_64__)
+  // Every CPU with AVX2 and FMA has F16C too, which not every compiler can ask about.
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (avx2 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    best_first.append("avx512");
+  }
+  if (avx2) best_first.append("avx2");
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) best_first.append("neon");
+#elif defined(__aarch64__) && defined(__APPLE__)
+  best_first.append("neon");
+#endif
+  best_first.append("portable");
+  return best_first;
+}
+
+NB_MODULE(_features, module) { module.def("instruction_sets", instruction_sets); }

@@ -1,0 +1,60 @@
+// What a matrix needs from its format.
+//
+// A panel is kLanes rows, one to a lane. A strip is two panels, stored block by block in turn, so
+// that each input that is broadcast serves both. A tile is a strip times a few tokens.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/buffer.h"
+#include "simd/vector.h"
+
+namespace STRETTO_NS {
+
+inline constexpr int kPanels = 2;
+inline constexpr int kStripRows = kPanels * kLanes;
+
+using TileSums = Floats[kTileTokens][kPanels];
+
+// Where a product goes, and what happens to it on the way.
+struct Destination {
+  Buffer* out;
+  const float* bias;       // or null; padded to whole strips
+  const Buffer* residual;  // or null
+  bool gated;              // panel 0 gates panel 1, and a strip yields kLanes columns
+
+  void prefetch(int strip, int first_token, int tokens) const;
+  void write(const TileSums& sums, int strip, int first_token, int tokens) const;
+};
+
+// One strip times all the tokens of a step.
+struct StripProduct {
+  const std::byte* weights;
+  int strip, blocks;
+  const std::byte* inputs;  // prepared, as [tile][block][token of the tile]
+  Tiling tokens;
+  std::byte* scratch;  // this thread's own, of unpacked_bytes per block
+  const Destination& destination;
+};
+
+struct FormatKernels {
+  std::string_view name;
+  int block_columns;
+  size_t block_bytes;     // of one row
+  size_t input_bytes;     // of one token's block
+  size_t unpacked_bytes;  // of one strip's block
+
+  // Copies one row from the file's layout into row `row` of a strip.
+  void (*pack_row)(const std::byte* from, int blocks, std::byte* strip, int row);
+  void (*read_row)(const std::byte* strip, int row, int blocks, float* to);
+  // Converts one token's floats to input blocks that lie `tile_tokens` blocks apart.
+  void (*prepare)(const float* from, int blocks, std::byte* to, int tile_tokens);
+  void (*multiply)(const StripProduct& product);
+};
+
+extern const FormatKernels kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K;
+
+inline constexpr const FormatKernels* kFormats[] = {&kF32,  &kF16,  &kBF16, &kQ8_0, &kQ4_0,
+                                                    &kQ5_0, &kQ5_1, &kQ4_K, &kQ5_K, &kQ6_K};
+
+}  // namespace STRETTO_NS

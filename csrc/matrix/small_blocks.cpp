@@ -1,0 +1,11 @@
+// Kernels for the formats with blocks of 32.
+#include "matrix/quantized.h"
+
+namespace STRETTO_NS {
+
+constinit const FormatKernels kQ8_0 = quantized_kernels<Q8_0>("Q8_0");
+constinit const FormatKernels kQ4_0 = quantized_kernels<Q4_0>("Q4_0");
+constinit const FormatKernels kQ5_0 = quantized_kernels<Q5_0>("Q5_0");
+constinit const FormatKernels kQ5_1 = quantized_kernels<Q5_1>("Q5_1");
+
+}  // namespace STRETTO_NS

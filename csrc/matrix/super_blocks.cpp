@@ -1,0 +1,10 @@
+// Kernels for the formats with blocks of 256.
+#include "matrix/quantized.h"
+
+namespace STRETTO_NS {
+
+constinit const FormatKernels kQ4_K = quantized_kernels<Q4_K>("Q4_K");
+constinit const FormatKernels kQ5_K = quantized_kernels<Q5_K>("Q5_K");
+constinit const FormatKernels kQ6_K = quantized_kernels<Q6_K>("Q6_K");
+
+}  // namespace STRETTO_NS

@@ -1,0 +1,42 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <new>
+
+#include "runtime/common.h"
+
+namespace STRETTO_NS {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kArenaRegion = size_t{512} << 20;
+
+Region::Region(size_t bytes) : size_(round_up(bytes, kHugePage)) {
+  const size_t mapped = size_ + kHugePage;  // room to align
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  mapping_.reset(start, [mapped](void* address) { munmap(address, mapped); });
+  data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(start), kHugePage));
+#ifdef MADV_HUGEPAGE
+  madvise(data_, size_, MADV_HUGEPAGE);
+#endif
+}
+
+std::byte* Region::reserve(size_t bytes) {
+  if (bytes > size_) *this = Region(bytes);
+  return data_;
+}
+
+std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
+  bytes = round_up(bytes, kCacheLine);
+  if (!region_ || used_ + bytes > region_->size()) {
+    region_ = std::make_shared<Region>(std::max(bytes, kArenaRegion));
+    used_ = 0;
+  }
+  used_ += bytes;
+  return {region_, region_->data() + used_ - bytes};
+}
+
+}  // namespace STRETTO_NS
