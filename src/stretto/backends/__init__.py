@@ -1,0 +1,1 @@
+"""The `Ops` protocol, and the back ends that implement it."""

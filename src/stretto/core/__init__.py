@@ -1,0 +1,1 @@
+"""The few types that every package shares."""

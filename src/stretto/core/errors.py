@@ -1,0 +1,37 @@
+"""Errors that people see. Each message is one line that names the cause and the remedy."""
+
+
+class StrettoError(Exception):
+    """Anything that Stretto refuses or cannot do."""
+
+
+class ModelError(StrettoError):
+    """A model cannot be found, read or run."""
+
+
+class RequestError(StrettoError):
+    """The caller's mistake, in one field."""
+
+    def __init__(self, field: str | None, problem: str) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.field = field
+
+
+class ContextExceededError(RequestError):
+    """A prompt leaves no room for a reply."""
+
+    def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
+        length = prompt_tokens if exact else f"at least {prompt_tokens}"
+        # Clients look for "exceeds the available context size".
+        problem = f"the prompt ({length} tokens) exceeds the available context size"
+        super().__init__(None, f"{problem} ({context} tokens); shorten it or raise -c")
+        self.prompt_tokens, self.context = prompt_tokens, context
+
+
+class UnavailableError(StrettoError):
+    """The model is still loading, or has been closed."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit into one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,96 @@
+"""Repositories on the Hugging Face Hub, and their files that are already on this machine."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from stretto.core.errors import ModelError, first_line
+
+log = logging.getLogger(__name__)
+
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+class UnreachableError(ModelError):
+    """The Hub gave no answer, as opposed to a refusal."""
+
+
+def cached_files(repository: str) -> list[dict[str, Path]]:
+    """Each local copy of the repository, most likely current first, as paths by file name."""
+    from huggingface_hub import constants
+
+    llama_cache = Path(os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp"))
+    copies = [
+        {file.relative_to(snapshot).as_posix(): file for file in snapshot.rglob("*")}
+        for cache in (Path(constants.HF_HUB_CACHE), llama_cache)
+        for snapshot in _snapshots(cache / f"models--{repository.replace('/', '--')}")
+    ]
+    # Older releases of llama.cpp kept every file in one folder, as OWNER_REPOSITORY_NAME.
+    prefix = f"{repository.replace('/', '_')}_"
+    copies.append({file.name.removeprefix(prefix): file for file in llama_cache.glob(f"{prefix}*")})
+    return [{name: file for name, file in copy.items() if file.is_file()} for copy in copies]
+
+
+def _snapshots(folder: Path) -> list[Path]:
+    main = folder / "refs/main"
+    current = main.read_text().strip() if main.is_file() else None
+    return sorted(
+        folder.glob("snapshots/*"),
+        key=lambda snapshot: (snapshot.name != current, -snapshot.stat().st_mtime),
+    )
+
+
+def list_files(repository: str) -> list[str]:
+    from huggingface_hub import HfApi
+
+    with _explained(repository):
+        return [
+            file.rfilename for file in HfApi().model_info(repository, timeout=30).siblings or []
+        ]
+
+
+def download(repository: str, names: list[str]) -> list[Path]:
+    """Fetch files into the Hub's cache, which shows progress and skips what it has."""
+    from huggingface_hub import hf_hub_download
+
+    log.info("downloading %s", repository)
+    with _explained(repository):
+        return [Path(str(hf_hub_download(repository, name))) for name in names]
+
+
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    from httpx2 import HTTPError
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise ModelError(
+            f"{repository} is gated; accept its terms on the Hub and set HF_TOKEN"
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise _not_found(repository) from None
+    except (HTTPError, errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError) as error:
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404):
+            raise _not_found(repository) from None
+        raise UnreachableError(
+            f"{repository} is not cached and the Hub cannot be reached ({first_line(error)}); "
+            "check the network, or name a local file with -m"
+        ) from None
+    except OSError as error:
+        raise ModelError(
+            f"cannot download {repository} ({first_line(error)}); check the disk and try again"
+        ) from None
+
+
+def _not_found(repository: str) -> ModelError:
+    return ModelError(
+        f"{repository} was not found on the Hub; check the name, or set HF_TOKEN if it is private"
+    )

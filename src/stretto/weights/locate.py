@@ -1,0 +1,141 @@
+"""From what a user calls a model to a GGUF file, downloading and converting only if needed."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import platformdirs
+
+from stretto.core.errors import ModelError
+from stretto.core.settings import OUTPUT_TYPES
+from stretto.weights import hub
+from stretto.weights.convert import convert
+from stretto.weights.convert.checkpoint import checkpoint_files, is_complete
+from stretto.weights.model_file import shard_names
+
+_USUAL_QUANTS = ("Q4_K_M", "Q8_0")
+_DEFAULT_CONVERSION = "q8_0"
+_NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("STRETTO_CACHE") or platformdirs.user_cache_path("stretto"))
+
+
+def is_repository(name: str) -> bool:
+    """For names that may be either: a path wins if it exists, or if it looks like a GGUF."""
+    base = name.partition(":")[0]
+    local = Path(base).exists() or base.lower().endswith(".gguf")
+    return not local and hub.REPOSITORY.fullmatch(base) is not None
+
+
+def locate(name: str) -> Path:
+    return locate_on_hub(name) if is_repository(name) else locate_on_disk(name)
+
+
+def locate_on_disk(name: str) -> Path:
+    """`FILE`, or `CHECKPOINT_FOLDER[:TYPE]`."""
+    path, output_type = Path(name).expanduser(), ""
+    if not os.path.exists(path) and ":" in name:  # noqa: PTH110 (pathlib raises on long names)
+        folder, _, suffix = str(path).rpartition(":")
+        if Path(folder).is_dir():
+            path, output_type = Path(folder), suffix
+    if not os.path.isdir(path):  # noqa: PTH112
+        if is_repository(name):
+            raise ModelError(f"{name} does not exist; for a repository on the Hub, use -hf")
+        return path
+    target = _converted_path(_folder_identity(path), _output_type(name, output_type))
+    if not target.exists():
+        convert(path, target, _output_type(name, output_type), path.resolve().name)
+    return target
+
+
+def locate_on_hub(name: str) -> Path:
+    """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
+    repository, _, quant = name.partition(":")
+    if not hub.REPOSITORY.fullmatch(repository) or not re.fullmatch(r"[\w.-]*", quant):
+        raise ModelError(f"{name!r} is not a repository; write OWNER/NAME or OWNER/NAME:QUANT")
+    converted = _converted_path(repository.replace("/", "--"), quant.lower() or _DEFAULT_CONVERSION)
+    if converted.exists():
+        return converted
+    if cached := _cached_gguf(repository, quant or _USUAL_QUANTS[0]):
+        return cached
+
+    convertible = not quant or quant.lower() in OUTPUT_TYPES
+    if not (convertible and _cached_checkpoint(repository)):
+        try:
+            names = hub.list_files(repository)
+        except hub.UnreachableError:
+            if cached := _cached_gguf(repository, quant):
+                return cached
+            raise
+        if parts := _choose_gguf(names, quant):
+            return _cached_gguf(repository, parts[0]) or hub.download(repository, parts)[0]
+        if _choose_gguf(names, "") and not (convertible and checkpoint_files(names)):
+            choices = ", ".join(_gguf_models(names))
+            raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
+    output_type = _output_type(name, quant)
+    convert(fetch_checkpoint(repository), converted, output_type, repository.partition("/")[2])
+    return converted
+
+
+def fetch_checkpoint(repository: str) -> Path:
+    """The folder of a repository's safetensors checkpoint."""
+    if cached := _cached_checkpoint(repository):
+        return cached
+    names = checkpoint_files(hub.list_files(repository))
+    if not names:
+        raise ModelError(f"{repository} has no model in GGUF or safetensors; choose another")
+    return hub.download(repository, names)[0].parent
+
+
+def _cached_checkpoint(repository: str) -> Path | None:
+    configs = (copy.get("config.json") for copy in hub.cached_files(repository))
+    return next((file.parent for file in configs if file and is_complete(file.parent)), None)
+
+
+def _cached_gguf(repository: str, quant: str) -> Path | None:
+    for copy in hub.cached_files(repository):
+        parts = _choose_gguf(copy, quant)
+        if parts and all(part in copy for part in parts):
+            return copy[parts[0]]
+    return None
+
+
+def _gguf_models(names: Collection[str]) -> list[str]:
+    """The first part of each model, shortest name first."""
+    files = (n for n in names if n.lower().endswith(".gguf") and not _NOT_A_MODEL.search(n))
+    return sorted({shard_names(name)[0] for name in files}, key=lambda name: (len(name), name))
+
+
+def _choose_gguf(names: Collection[str], quant: str) -> list[str]:
+    """The parts of the model with this quantization or file name; without one, the usual."""
+    models = _gguf_models(names)
+    for wanted in [quant] if quant else _USUAL_QUANTS:
+        pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}([-./]|$)", re.IGNORECASE)
+        if matching := next(filter(pattern.search, models), None):
+            return shard_names(matching)
+    return shard_names(models[0]) if models and not quant else []
+
+
+def _output_type(name: str, asked: str) -> str:
+    if asked and asked.lower() not in OUTPUT_TYPES:
+        raise ModelError(
+            f"{name}: a checkpoint converts to {', '.join(OUTPUT_TYPES)}; "
+            "use one of those, or a GGUF repository"
+        )
+    return asked.lower() or _DEFAULT_CONVERSION
+
+
+def _converted_path(identity: str, output_type: str) -> Path:
+    return cache_folder() / "models" / f"{identity}-{output_type}.gguf"
+
+
+def _folder_identity(folder: Path) -> str:
+    """Changes when the checkpoint does."""
+    files = [folder / name for name in checkpoint_files([f.name for f in folder.iterdir()])]
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    digest = hashlib.sha256(repr((str(folder.resolve()), state)).encode()).hexdigest()
+    return f"{folder.resolve().name[:100]}-{digest[:12]}"

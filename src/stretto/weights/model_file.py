@@ -1,0 +1,137 @@
+"""A GGUF model, in one file or split over several: its metadata and its tensors."""
+
+import mmap
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.core.errors import ModelError
+from stretto.weights.gguf_header import (
+    MAGIC,
+    HeaderError,
+    TensorEntry,
+    UnknownFormatError,
+    parse_header,
+)
+
+T = TypeVar("T")
+_OTHER_FORMATS = "use a Q4_K_M, Q5_K_M, Q6_K, Q8_0 or F16 file"
+_SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=(\.gguf)?$)", re.IGNORECASE)
+
+
+def shard_names(name: str) -> list[str]:
+    """All the parts of the split model that `name` belongs to, or else `name` alone."""
+    match = _SHARD.search(name)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        return [name]
+    return [_SHARD.sub(rf"-{part + 1:05}-of-\2", name) for part in range(int(match[2]))]
+
+
+class Tensor:
+    """A view of weights in the file."""
+
+    def __init__(self, entry: TensorEntry, mapping: mmap.mmap) -> None:
+        self.name, self.format, self.shape, self._offset, self.size = entry
+        self._mapping = mapping
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self._mapping, np.uint8, self.size, self._offset)
+
+    def to_floats(self) -> NDArray[np.float32]:
+        try:
+            values = gguf.dequantize(self.data.reshape(*self.shape[:-1], -1), self.format)
+        except NotImplementedError:
+            raise self.unsupported() from None
+        return np.array(values, np.float32)
+
+    def unsupported(self) -> ModelError:
+        return ModelError(
+            f"tensor {self.name} is in the {self.format.name} format, which is not supported; "
+            f"{_OTHER_FORMATS}"
+        )
+
+    def release(self) -> None:
+        """Unmap the pages that have been read, so that repacked weights are held only once."""
+        self._mapping.madvise(mmap.MADV_DONTNEED)
+
+
+@dataclass
+class ModelFile:
+    path: Path
+    metadata: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def open(cls, path: Path) -> "ModelFile":
+        paths = [path.parent / name for name in shard_names(path.name)]
+        parts = [_open_part(part) for part in paths]
+        model = cls(paths[0], parts[0][0], {t.name: t for _, tensors in parts for t in tensors})
+        if (count := model.get("split.count", int, 0)) > len(parts):
+            raise ModelError(
+                f"{path} is one of {count} parts; keep them in one folder, "
+                f"named like NAME-00001-of-{count:05}.gguf"
+            )
+        if len(model.tensors) != sum(len(tensors) for _, tensors in parts):
+            raise model.corrupt("a tensor appears twice")
+        return model
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.size for tensor in self.tensors.values())
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        """A metadata value. Without a default, the key is required."""
+        value = self.metadata.get(key, default)
+        if kind is float and isinstance(value, int):
+            value = float(value)
+        if not isinstance(value, kind):
+            raise self.corrupt(f"{key} is {'missing' if value is None else 'of the wrong type'}")
+        return value
+
+    def get_list(self, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
+        values = self.get(key, list, default)
+        if values and not isinstance(values[0], kind):  # an array has one type
+            raise self.corrupt(f"{key} is of the wrong type")
+        return values
+
+    def corrupt(self, problem: str) -> ModelError:
+        return _damaged(self.path, f"corrupt ({problem})")
+
+
+def _open_part(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+            if not start.startswith(MAGIC):
+                raise ModelError(f"{path} is not a GGUF file; {_remedy_for(path, start)}")
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        metadata, entries = parse_header(mapping)
+    except FileNotFoundError:
+        raise ModelError(f"{path} does not exist; check the path, or download it") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    except HeaderError as error:
+        raise _damaged(path, str(error)) from None
+    except UnknownFormatError as error:
+        raise ModelError(f"{path}: {error}; {_OTHER_FORMATS}") from None
+    return metadata, [Tensor(entry, mapping) for entry in entries]
+
+
+def _damaged(path: Path, state: str) -> ModelError:
+    return ModelError(f"{path} is {state}; download or convert it again")
+
+
+def _remedy_for(path: Path, start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, so run `git lfs pull`"
+    if start.lstrip().startswith(b"<"):
+        return "it is a web page, so download the raw file"
+    if path.suffix in (".safetensors", ".json"):
+        return "for a checkpoint, name its folder"
+    return "download it again" if start else "it is empty, so download it again"

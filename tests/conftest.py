@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from stretto.backends.cpu.kernels import instruction_sets
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STRETTO_CACHE", str(tmp_path_factory.mktemp("stretto-cache")))
+        patch.setenv("LLAMA_CACHE", str(tmp_path_factory.mktemp("llama-cache")))
+        patch.delenv("LLAMA_API_KEY", raising=False)
+        yield
+
+
+@pytest.fixture(params=instruction_sets())
+def isa(request, monkeypatch):
+    """Runs a test with each instruction set that this CPU has."""
+    monkeypatch.setenv("STRETTO_ISA", request.param)
+    return request.param

@@ -1,0 +1,116 @@
+"""Model files for tests, and a short way to run them."""
+
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Format
+
+from stretto.backends.cpu import CpuBackend
+from stretto.backends.reference import ReferenceBackend
+from stretto.core.batch import Batch, Span, pages_for
+from stretto.core.settings import EngineSettings
+from stretto.weights.model_file import ModelFile
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "llama"
+TINY = FIXTURE / "model.gguf"
+FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+
+# The gguf package cannot quantize to these, so their blocks are random bytes around small
+# scales: the offset of the scales, and their sizes for weights of about 1.
+_RANDOM_BLOCKS = {"Q4_K": (0, [1 / 250, 1 / 33]), "Q5_K": (0, [1 / 500, 1 / 33])}
+_RANDOM_BLOCKS["Q6_K"] = (208, [1 / 1400])
+
+
+def random_weights(rng, rows, columns, format_name):
+    """A matrix that roughly keeps the size of its input, as (data, format)."""
+    kind, size = Format[format_name], columns**-0.5
+    if format_name not in _RANDOM_BLOCKS:
+        return gguf.quantize(rng.normal(0, size, (rows, columns)).astype(np.float32), kind), kind
+    offset, scales = _RANDOM_BLOCKS[format_name]
+    blocks = rng.integers(0, 256, (rows, columns // 256, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+    halves = rng.uniform(0.5, 1.5, (*blocks.shape[:2], 1)) * scales * size
+    blocks[..., offset : offset + 2 * len(scales)] = halves.astype(np.float16).view(np.uint8)
+    return blocks.reshape(rows, -1), kind
+
+
+def write_gguf(path, metadata, tensors, **writer_options):
+    """Tensors are float32 arrays or (data, format). A key whose value is None is left out."""
+    metadata = dict(metadata)
+    writer = gguf.GGUFWriter(path, metadata.pop("general.architecture", "llama"), **writer_options)
+    for key, value in metadata.items():
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            data, kind = tensor if isinstance(tensor, tuple) else (tensor.astype(np.float32), None)
+            writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def tiny_variant(path, metadata=None, tensors=None, **writer_options):
+    """The fixture with some keys and tensors changed."""
+    tiny = ModelFile.open(TINY)
+    weights = {name: tensor.to_floats() for name, tensor in tiny.tensors.items()}
+    return write_gguf(
+        path, tiny.metadata | (metadata or {}), weights | (tensors or {}), **writer_options
+    )
+
+
+def copy_checkpoint(folder):
+    return Path(shutil.copytree(FIXTURE / "hf", folder))
+
+
+def random_llama(path, formats, *, biases=False):
+    """Two layers, 256 wide, with a tied head. Matrices take the given formats in turn."""
+    rng, width, hidden = np.random.default_rng(0), 256, 512
+    tiny = ModelFile.open(TINY).metadata
+    metadata = {key: value for key, value in tiny.items() if key.startswith("tokenizer.")}
+    parameters = {
+        "block_count": 2,
+        "context_length": 1024,
+        "embedding_length": width,
+        "feed_forward_length": hidden,
+        "attention.head_count": 4,
+        "attention.head_count_kv": 2,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+    }
+    metadata |= {f"llama.{key}": value for key, value in parameters.items()}
+    shapes, norms = {"token_embd": (512, width)}, ["output_norm"]
+    for block in "blk.0", "blk.1":
+        norms += [f"{block}.attn_norm", f"{block}.ffn_norm"]
+        shapes |= {f"{block}.attn_{name}": (width, width) for name in ("q", "output")}
+        shapes |= {f"{block}.attn_{name}": (width // 2, width) for name in "kv"}
+        shapes |= {f"{block}.ffn_{name}": (hidden, width) for name in ("gate", "up")}
+        shapes[f"{block}.ffn_down"] = width, hidden
+    tensors = {f"{name}.weight": rng.uniform(0.5, 1.5, width) for name in norms}
+    for index, (name, shape) in enumerate(shapes.items()):
+        tensors[f"{name}.weight"] = random_weights(rng, *shape, formats[index % len(formats)])
+        if biases and name != "token_embd":
+            tensors[f"{name}.bias"] = rng.normal(0, 0.3, shape[0])
+    return write_gguf(path, metadata, tensors)
+
+
+def cpu(network, threads=2, **settings):
+    return CpuBackend(network, EngineSettings(threads=threads, **settings))
+
+
+def reference(network):
+    return ReferenceBackend(network)
+
+
+def all_logits(backend, tokens):
+    """A row for each token, from one step."""
+    tokens, pages = [int(token) for token in tokens], pages_for(len(tokens))
+    backend.allocate(pages)
+    backend.run(Batch([Span(tokens, 0, list(range(pages))[::-1], len(tokens))]))
+    return np.stack([backend.logits(row) for row in range(len(tokens))])
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=-1, keepdims=True)

@@ -1,0 +1,157 @@
+"""`-hf`, through the real client library, against a stand-in for the Hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from huggingface_hub import constants, hf_api
+from support.models import FIXTURE
+
+from stretto.core.errors import ModelError
+from stretto.weights.locate import locate_on_hub
+from stretto.weights.model_file import ModelFile
+
+COMMIT = "1" * 40
+QUANTS = [
+    "mmproj-tiny-Q4_K_M.gguf",
+    "tiny-Q4_K_M.gguf",
+    "tiny-Q6_K_L.gguf",
+    "tiny-Q6_K.gguf",
+    "tiny.bf16.gguf",
+    "tiny.f16.gguf",
+    "Q8_0/tiny-Q8_0-00001-of-00002.gguf",
+    "Q8_0/tiny-Q8_0-00002-of-00002.gguf",
+]
+REPOSITORIES = {
+    "maker/quants": {name: name.encode() for name in QUANTS},
+    "maker/lone": {"lone-Q5_K_M.gguf": b"lone"},
+    "maker/checkpoint": {path.name: path.read_bytes() for path in (FIXTURE / "hf").iterdir()},
+    "maker/empty": {"README.md": b"soon"},
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.paths.append(path := unquote(urlsplit(self.path).path))
+        repository, _, name = path.removeprefix("/api/models")[1:].partition("/resolve/main/")
+        files, status, headers, body = REPOSITORIES.get(repository), 200, {}, b"{}"
+        if self.server.down:
+            status = 500
+        elif files is None:
+            gated = repository == "maker/gated"
+            status, headers = 401, {"X-Error-Code": "GatedRepo" if gated else "RepoNotFound"}
+        elif name:
+            body = files[name]
+            headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()}"', "X-Repo-Commit": COMMIT}
+        else:
+            siblings = [{"rfilename": name} for name in files]
+            body = json.dumps({"id": repository, "sha": COMMIT, "siblings": siblings}).encode()
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.paths, server.down = [], False
+        url = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(hf_api.api, "endpoint", url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        for name in "STRETTO", "LLAMA":
+            monkeypatch.setenv(f"{name}_CACHE", str(tmp_path / name.lower()))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield SimpleNamespace(server=server, paths=server.paths, folder=tmp_path)
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("quant", "chosen"),
+    [
+        ("", "tiny-Q4_K_M.gguf"),
+        (":q6_k", "tiny-Q6_K.gguf"),
+        (":F16", "tiny.f16.gguf"),
+        (":Q8_0", "Q8_0/tiny-Q8_0-00001-of-00002.gguf"),
+    ],
+)
+def test_a_quant_is_downloaded_once(hub, quant, chosen):
+    path = locate_on_hub(f"maker/quants{quant}")
+    assert path.read_text() == chosen
+    assert len(list(path.parent.glob("*.gguf"))) == 1 + ("-of-" in chosen)
+    hub.paths.clear()
+    assert locate_on_hub(f"maker/quants{quant}") == path
+    assert not hub.paths
+
+
+def test_an_interrupted_split_download_is_completed(hub):
+    second = locate_on_hub("maker/quants:Q8_0").with_name("tiny-Q8_0-00002-of-00002.gguf")
+    second.unlink()
+    locate_on_hub("maker/quants:Q8_0")
+    assert second.exists()
+
+
+def test_any_cached_quant_serves_while_the_hub_is_down(hub):
+    path = locate_on_hub("maker/lone")
+    hub.server.down = True
+    assert locate_on_hub("maker/lone") == path
+    with pytest.raises(ModelError, match="not cached and the Hub cannot be reached"):
+        locate_on_hub("maker/quants")
+
+
+def test_a_checkpoint_is_converted_and_then_needs_no_network(hub):
+    path = locate_on_hub("maker/checkpoint")
+    assert ModelFile.open(path).tensors["output.weight"].format.name == "Q8_0"
+    hub.paths.clear()
+    assert locate_on_hub("maker/checkpoint:Q8_0") == path
+    half = ModelFile.open(locate_on_hub("maker/checkpoint:f16"))
+    assert half.tensors["output.weight"].format.name == "F16"
+    shutil.rmtree(hub.folder / "hub")
+    assert locate_on_hub("maker/checkpoint") == path
+    assert not hub.paths
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["maker_quants_tiny-Q4_K_M.gguf", f"models--maker--quants/snapshots/{COMMIT}/tiny-Q4_K_M.gguf"],
+)
+def test_downloads_of_llama_cpp_are_reused(hub, name):
+    path = hub.folder / "llama" / name
+    path.parent.mkdir(parents=True)
+    path.touch()
+    assert locate_on_hub("maker/quants") == path
+    assert not hub.paths
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("maker/absent", "not found"),
+        ("maker/gated", "HF_TOKEN"),
+        ("maker/empty", "no model"),
+        ("maker/quants:Q2_K", "no Q2_K file; it has: .*tiny-Q6_K.gguf"),
+        ("maker/checkpoint:Q4_K_M", "converts to f16, bf16, q8_0, q4_0"),
+        ("../../etc", "OWNER/NAME"),
+        ("maker/quants:../x", "OWNER/NAME"),
+    ],
+)
+def test_refusals(hub, name, cause):
+    with pytest.raises(ModelError, match=cause):
+        locate_on_hub(name)
