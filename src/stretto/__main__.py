@@ -1,0 +1,5 @@
+import sys
+
+from stretto.cli.main import main
+
+sys.exit(main())

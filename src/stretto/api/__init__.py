@@ -1,0 +1,1 @@
+"""HTTP. Each dialect is a translation to requests and from events."""

@@ -1,0 +1,1 @@
+"""Who owns which page. Everything here is integers; back ends hold the memory."""

@@ -1,0 +1,1 @@
+"""Messages and options to requests; events to results."""

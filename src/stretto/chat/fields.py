@@ -1,0 +1,35 @@
+"""Validation of what callers send, with errors that name the field."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+
+from stretto.core.errors import RequestError
+from stretto.core.text import well_formed
+
+Text = Annotated[str, AfterValidator(well_formed)]
+
+
+class Fields(BaseModel):
+    """As in llama-server, unknown fields are ignored and null means the default."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if value is not None}
+        return given
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
+            problem = first["msg"].removeprefix("Value error, ")
+            if first["type"] == "model_type":  # pydantic's message names our class
+                problem = "expected a JSON object"
+            raise RequestError(field[1:] or "body", problem[0].lower() + problem[1:]) from None

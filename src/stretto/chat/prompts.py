@@ -1,0 +1,93 @@
+"""Raw prompts and conversations, to tokens."""
+
+import re
+from typing import Any
+
+from stretto.chat.conversation import Conversation
+from stretto.chat.template import CHATML, ChatTemplate
+from stretto.core.errors import ContextExceededError, RequestError
+from stretto.core.text import well_formed
+from stretto.engine.model import Model
+from stretto.weights.tokenizer import any_of
+
+# Control-token text in a message must stay text. It crosses the template as a number between two
+# private-use characters, the first of which is disguised in the same way.
+_OPEN, _CLOSE = "\U000f7e00", "\U000f7e01"
+_DISGUISE = re.compile(f"{_OPEN}([0-9]+){_CLOSE}")
+
+
+class Prompts:
+    def __init__(self, model: Model) -> None:
+        self._model, self._tokenizer = model, model.tokenizer
+        source = model.file.get("tokenizer.chat_template", str, CHATML)
+        marks = self._tokenizer.bos, self._tokenizer.eos
+        bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in marks)
+        self.template = ChatTemplate(source, bos, eos)
+        reserved = [_OPEN, *self._tokenizer.control_tokens]
+        self._reserved = any_of(reserved)
+        self._originals = {str(number): text for number, text in enumerate(reserved)}
+        self._disguises = {
+            text: _OPEN + number + _CLOSE for number, text in self._originals.items()
+        }
+
+    def from_raw(self, prompt: Any) -> list[int]:
+        """Text, token ids or a mix. Control tokens are parsed, and BOS goes before leading text."""
+        parts = prompt if isinstance(prompt, list) else [prompt]
+        self._check_length(sum(len(part) for part in parts if isinstance(part, str)))
+        tokens = self.tokenize("prompt", prompt)
+        return self._tokenizer.with_bos(tokens) if parts and isinstance(parts[0], str) else tokens
+
+    def tokenize(self, field: str, content: Any, *, parse_control: bool = True) -> list[int]:
+        tokens: list[int] = []
+        for part in content if isinstance(content, list) else [content]:
+            if isinstance(part, str):
+                tokens += self._tokenizer.encode(well_formed(part), parse_control=parse_control)
+            elif type(part) is int:
+                tokens.append(part)
+            else:
+                raise RequestError(field, "expected text, or a list of token ids and texts")
+        return tokens
+
+    def from_conversation(self, conversation: Conversation) -> list[int]:
+        self._check_length(sum(len(message.content) for message in conversation.messages))
+        tokens: list[int] = []
+        for index, part in enumerate(
+            self._tokenizer.control_pattern.split(self._render(conversation))
+        ):
+            if index % 2:
+                tokens.append(self._tokenizer.control_tokens[part])
+            else:
+                text = _DISGUISE.sub(lambda found: self._originals.get(found[1], found[0]), part)
+                tokens += self._tokenizer.encode(text, parse_control=False)
+        return self._tokenizer.with_bos(tokens)
+
+    def _render(self, conversation: Conversation) -> str:
+        messages = [self._disguised(m.model_dump(exclude_none=True)) for m in conversation.messages]
+        # A trailing assistant message is the beginning of the reply.
+        begun = conversation.add_generation_prompt and messages[-1]["role"] == "assistant"
+        beginning: str = messages.pop()["content"] if begun else ""
+        if begun and messages and messages[-1]["role"] == "assistant":
+            raise RequestError("messages", "only one assistant message may come last")
+        try:
+            variables = self._disguised(conversation.chat_template_kwargs)
+        except RecursionError:
+            raise RequestError("chat_template_kwargs", "it is nested too deeply") from None
+        variables.update(
+            messages=messages, add_generation_prompt=conversation.add_generation_prompt
+        )
+        return self.template.render(variables) + beginning
+
+    def _disguised(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._reserved.sub(lambda found: self._disguises[found[0]], well_formed(value))
+        if isinstance(value, list):
+            return [self._disguised(item) for item in value]
+        if isinstance(value, dict):
+            return {self._disguised(key): self._disguised(item) for key, item in value.items()}
+        return value
+
+    def _check_length(self, characters: int) -> None:
+        """Refuse a text that cannot possibly fit, before spending time on it."""
+        fewest = characters // self._tokenizer.longest_token
+        if fewest >= self._model.context:
+            raise ContextExceededError(fewest, self._model.context, exact=False)

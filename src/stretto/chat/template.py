@@ -1,0 +1,65 @@
+"""A model's Jinja chat template, sandboxed, in the environment that transformers gives it."""
+
+import json
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from stretto.core.errors import ModelError, RequestError, first_line
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, bos_token: str, eos_token: str) -> None:
+        self.source, self.bos_token, self.eos_token = source, bos_token, eos_token
+
+    def render(self, variables: dict[str, Any]) -> str:
+        template = self._compiled
+        try:
+            return template.render(variables, bos_token=self.bos_token, eos_token=self.eos_token)
+        except Exception as error:  # a template is a program, and can fail in any way
+            problem = f"the model's chat template refuses them: {first_line(error)}"
+            raise RequestError("messages", problem) from None
+
+    @cached_property
+    def _compiled(self) -> jinja2.Template:
+        """On first use, so that a model with a broken template still completes raw prompts."""
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        environment.filters["tojson"] = _to_json
+        helpers = {"raise_exception": _raise, "strftime_now": lambda f: datetime.now().strftime(f)}
+        try:
+            return environment.from_string(self.source, helpers)
+        except jinja2.TemplateError as error:
+            raise ModelError(
+                f"the model's chat template is broken ({first_line(error)}); use /completion"
+            ) from None
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's text for training, and changes nothing."""
+
+    tags = {"generation"}  # noqa: RUF012 (declared so by Jinja)
+
+    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter sorts keys and escapes HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _raise(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)

@@ -1,0 +1,41 @@
+"""`stretto serve`"""
+
+import argparse
+import gc
+import logging
+import signal
+import sys
+from contextlib import closing
+
+from stretto.api.guard import Access
+from stretto.api.listener import is_loopback, listen, url_of
+from stretto.api.server import HttpServer
+from stretto.chat.service import Service
+from stretto.cli.flags import api_keys, engine_settings
+from stretto.cli.loading import model_path
+
+log = logging.getLogger(__name__)
+
+
+def run(args: argparse.Namespace) -> None:
+    settings, listener = engine_settings(args), listen(args.host, args.port)
+    url = url_of(listener)
+    access = Access(
+        api_keys(args),
+        tuple(origin.rstrip("/") for origin in args.cors_origins or ()),
+        tuple(args.allowed_hosts or ()),
+        is_loopback(listener),
+    )
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # How long a step may have to wait for the GIL while another thread parses a large request.
+    sys.setswitchinterval(0.001)
+    with (
+        HttpServer(listener, access) as server,
+        closing(Service.load(model_path(args), settings, args.alias or args.hf_repo)) as service,
+    ):
+        gc.freeze()  # or each full collection would walk the vocabulary, in the middle of a step
+        server.offer(service)
+        model = service.model
+        log.info("%s: %s, context %d", service.name, model.backend.name, model.context)
+        log.info("listening on %s", url)
+        server.wait()

@@ -1,0 +1,84 @@
+"""The engine's thread, and the mailbox through which every other thread reaches it."""
+
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from stretto.cache.pool import PagePool
+from stretto.core.errors import ContextExceededError, RequestError, UnavailableError
+from stretto.engine.generation import Generation, Sink
+from stretto.engine.loop import StepLoop
+from stretto.engine.messages import Failed, Request
+from stretto.engine.model import Model
+from stretto.engine.scheduler import Scheduler
+
+_CLOSED = "the model has been closed"
+
+
+class Engine:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        scheduler = Scheduler(PagePool(model.pages), model.settings.parallel, model.settings.batch)
+        self._loop = StepLoop(model.backend, scheduler)
+        self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._closing = threading.Lock()  # so that no request slips in behind the last message
+        self._open = True
+        self._thread = threading.Thread(target=self._serve, name="stretto-engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_open(self) -> bool:
+        return self._open
+
+    def check(self, request: Request) -> None:
+        if not request.prompt:
+            raise RequestError("prompt", "it is empty")
+        if len(request.prompt) >= self._model.context:
+            raise ContextExceededError(len(request.prompt), self._model.context)
+        self._model.check_tokens("prompt", request.prompt)
+        self._model.check_tokens("logit_bias", request.sampling.logit_bias)
+
+    def submit(self, request: Request, sink: Sink) -> Callable[[], None]:
+        """Start a request, and return the function that cancels it.
+
+        The sink is called on the engine's thread, so it must neither block nor raise.
+        """
+        self.check(request)
+        generation = Generation(request, sink, self._model.tokenizer, self._model.context)
+        with self._closing:
+            if self._open:
+                self._mailbox.put(partial(self._loop.add, generation))
+            else:
+                sink(Failed(UnavailableError(_CLOSED)))
+        return partial(self._mailbox.put, partial(self._loop.cancel, generation))
+
+    def close(self) -> None:
+        """End all requests with an error, once the current step is over."""
+        self._refuse_more()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _refuse_more(self) -> None:
+        with self._closing:
+            self._open = False
+            self._mailbox.put(None)
+
+    def _serve(self) -> None:
+        try:
+            while self._read_mail():
+                self._loop.step()
+        except BaseException:
+            self._refuse_more()
+            self._read_mail()
+            raise
+        finally:
+            self._loop.abort(UnavailableError(_CLOSED))
+
+    def _read_mail(self) -> bool:
+        """Blocks while there is nothing to do. False once the engine is closed."""
+        while not (self._loop.busy and self._mailbox.empty()):
+            if (message := self._mailbox.get()) is None:
+                return False
+            message()
+        return True

@@ -1,0 +1,87 @@
+"""One request's reply: choosing each token, turning it into text, and knowing when to end."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from stretto.backends.ops import Floats
+from stretto.core.batch import Candidates
+from stretto.core.errors import ModelError
+from stretto.engine.messages import Event, Finished, Request, Token, Usage
+from stretto.engine.scheduler import Sequence
+from stretto.engine.text import TextStream
+from stretto.sampling.sampler import Sampler
+from stretto.weights.tokenizer import Tokenizer
+
+Sink = Callable[[Event], None]
+
+
+class Generation:
+    def __init__(self, request: Request, sink: Sink, tokenizer: Tokenizer, context: int) -> None:
+        self.sink = sink
+        self.sequence = Sequence(
+            list(request.prompt), request.tenant if request.cache_prompt else None
+        )
+        self._request, self._tokenizer, self._context = request, tokenizer, context
+        self._sampler = Sampler(request.sampling, tokenizer.end_tokens)
+        self._text = TextStream(request.stop)
+        self.candidates_wanted = max(self._sampler.candidates_wanted, request.top_logprobs or 0)
+        self._cached = 0
+        self._started = self._first_token = 0.0
+
+    def note_admission(self) -> None:
+        """Only the first counts: after a preemption, the sequence finds its own pages."""
+        if not self._started:
+            self._started, self._cached = time.perf_counter(), self.sequence.computed
+
+    def advance(self, candidates: Candidates, whole_row: Callable[[], Floats]) -> Finished | None:
+        """Append a token and send it. Returns the ending, if it was the last."""
+        if not math.isfinite(candidates.log_total):
+            raise ModelError("the model's logits are not numbers; its file may be corrupt")
+        self._first_token = self._first_token or time.perf_counter()
+        request, tokens = self._request, self.sequence.tokens
+        if request.max_tokens == 0:
+            return Finished("limit", "", self._usage())
+
+        token = self._sampler.choose(
+            candidates, whole_row, tokens, len(tokens) - len(request.prompt)
+        )
+        tokens.append(token)
+        usage = self._usage()
+        reason = self._reason_to_end(token, usage.reply_tokens)
+        piece = b"" if self._tokenizer.is_control(token) else self._tokenizer.piece(token)
+        text = self._text.feed(piece, last=reason is not None)
+        self.sink(Token(token, text, *self._logprobs(token, candidates, whole_row), usage))
+        if self._text.stopped_by:
+            return Finished("stop", self._text.stopped_by, usage)
+        return Finished(reason, "", usage) if reason else None
+
+    def _reason_to_end(self, token: int, written: int) -> Literal["end", "limit", "context"] | None:
+        if token in self._tokenizer.end_tokens:
+            return "end"
+        if written == self._request.max_tokens:
+            return "limit"
+        return "context" if len(self.sequence.tokens) >= self._context else None
+
+    def _logprobs(
+        self, token: int, candidates: Candidates, whole_row: Callable[[], Floats]
+    ) -> tuple[float | None, list[tuple[int, float]]]:
+        """From the raw logits, before any sampler."""
+        if (count := self._request.top_logprobs) is None:
+            return None, []
+        ids, logits, total = candidates
+        own = logits[ids.index(token)] if token in ids else float(whole_row()[token])
+        best = zip(ids[:count], logits, strict=False)
+        return own - total, [(id_, logit - total) for id_, logit in best]
+
+    def _usage(self) -> Usage:
+        prompt = len(self._request.prompt)
+        return Usage(
+            prompt_tokens=prompt,
+            cached_tokens=self._cached,
+            reply_tokens=len(self.sequence.tokens) - prompt,
+            prompt_seconds=self._first_token - self._started,
+            reply_seconds=time.perf_counter() - self._first_token,
+            slot=self.sequence.slot,
+        )

@@ -1,0 +1,26 @@
+"""The main job: a real model from the Hub answers the official client."""
+
+import pytest
+from support.server import serving
+
+pytestmark = pytest.mark.slow
+
+QUESTION = {"role": "user", "content": "What is the capital of France?"}
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_the_capital_of_france(isa, cache):
+    flags = "-hf", "HuggingFaceTB/SmolLM2-135M-Instruct", "-ctk", cache, "-ctv", cache
+    with serving(*flags) as server:
+
+        def ask(*messages):
+            create = server.openai.chat.completions.create
+            return create(model="any", messages=messages, temperature=0, max_tokens=200)
+
+        first = ask(QUESTION)
+        answer = {"role": "assistant", "content": first.choices[0].message.content}
+        second = ask(QUESTION, answer, {"role": "user", "content": "And the capital of Italy?"})
+    assert "Paris" in answer["content"]
+    assert first.choices[0].finish_reason == "stop"
+    assert "Rome" in second.choices[0].message.content
+    assert second.usage.prompt_tokens_details.cached_tokens == first.usage.total_tokens - 1

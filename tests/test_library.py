@@ -1,0 +1,84 @@
+"""`stretto.LLM`"""
+
+import gc
+import threading
+
+import pytest
+from support.models import TINY
+
+import stretto
+
+OPTIONS = {"seed": 1, "max_tokens": 20, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def llm():
+    with stretto.LLM(TINY, context=500_000, parallel=2) as llm:
+        yield llm
+
+
+def test_the_public_names():
+    assert sorted(stretto.__all__) == ["LLM", "Reply", "StrettoError"]
+
+
+def test_a_reply_streams_and_can_be_read_again(llm):
+    reply = llm.chat("Hello", **OPTIONS)
+    pieces = list(reply)
+    assert len(pieces) > 1
+    assert "".join(pieces) == reply.text == str(reply)
+    assert len(reply.tokens) == len(reply.logprobs) == 20
+    assert reply.finish_reason == "length"
+
+    again = llm.chat([{"role": "user", "content": "Hello"}], **OPTIONS)
+    assert again.text == reply.text
+    assert again.cached_tokens == again.prompt_tokens - 1
+
+
+def test_a_batch_gives_the_replies_of_one_at_a_time(llm):
+    prompts = ["a", "b", [1, 2, 3], range(50), "e"]
+    batch = [llm.complete(prompt, **OPTIONS) for prompt in prompts]
+    together = [reply.logprobs for reply in reversed(batch)][::-1]
+    assert together == [llm.complete(prompt, **OPTIONS).logprobs for prompt in prompts]
+
+
+def test_cancelled_and_forgotten_replies_free_their_slots(llm):
+    cancelled = [llm.complete("a", ignore_eos=True) for _ in range(2)]
+    for reply in cancelled:
+        reply.cancel()
+    for _ in range(2):
+        next(iter(llm.complete("a", ignore_eos=True)))
+    assert len(llm.complete("a", **OPTIONS).tokens) == 20
+    with pytest.raises(stretto.StrettoError, match="cancelled"):
+        str(cancelled[0])
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda llm: llm.chat("a", temprature=0), "temprature: no such option"),
+        (lambda llm: llm.chat("a", max_tokens="many"), "max_tokens"),
+        (lambda llm: llm.chat([{"content": "a"}]), r"messages\[0\].role"),
+        (lambda llm: llm.complete([999]), "vocabulary"),
+        (lambda llm: stretto.LLM(TINY, threads=-2), "threads"),
+        (lambda llm: stretto.LLM("models/absent.gguf"), "does not exist"),
+    ],
+)
+def test_mistakes_are_raised_at_the_call(llm, call, cause):
+    with pytest.raises(stretto.StrettoError, match=cause):
+        call(llm)
+
+
+def test_a_closed_model_says_so():
+    with stretto.LLM(TINY, context=500_000) as llm:
+        unfinished = llm.complete("a", ignore_eos=True)
+    for use in lambda: unfinished.text, lambda: llm.chat("a"):
+        with pytest.raises(stretto.StrettoError, match="closed"):
+            use()
+
+
+def test_a_reply_keeps_its_model_and_a_forgotten_model_stops():
+    before = set(threading.enumerate())
+    reply = stretto.LLM(TINY).complete("a", **OPTIONS)
+    gc.collect()
+    assert len(reply.tokens) == 20
+    assert not [t for t in set(threading.enumerate()) - before if t.name == "stretto-engine"]
