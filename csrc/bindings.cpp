@@ -42,6 +42,7 @@ std::vector<CandidatesTuple> run_step(Plan& plan, std::vector<SpanTuple> tuples,
                                       const std::vector<std::pair<int, int>>& copies,
                                       const Buffer& logits, int wanted) {
   require(wanted > 0, "a step needs at least one candidate");
+  const Stopwatch stopwatch;
   std::vector<Span> spans;
   for (auto& [tokens, start, pages, outputs] : tuples) {
     spans.push_back({std::move(tokens), start, std::move(pages), outputs});
@@ -54,6 +55,7 @@ std::vector<CandidatesTuple> run_step(Plan& plan, std::vector<SpanTuple> tuples,
   plan.workers().run(logits.rows(), [&](int row, int) {
     select_candidates(logits.row(row), logits.width(), wanted, rows[row]);
   });
+  plan.seconds += stopwatch.seconds();
   std::vector<CandidatesTuple> out;
   for (auto& [tokens, values, log_total] : rows) {
     out.emplace_back(std::move(tokens), std::move(values), log_total);
@@ -120,12 +122,15 @@ void bind(nb::module_& module) {
   module.attr("LARGEST_HEAD") = kLargestHead;
 
   nb::class_<Workers>(module, "Workers").def(nb::init<int>());
-  module.def("measure_bandwidth", measure_bandwidth, ReleaseGil());
+  nb::class_<BandwidthProbe>(module, "BandwidthProbe")
+      .def(nb::init<std::shared_ptr<Workers>, size_t>())
+      .def("measure", &BandwidthProbe::bytes_per_second, ReleaseGil());
   bind_storage(module);
   bind_ops(module);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::shared_ptr<Workers>, std::vector<OpPtr>>())
-      .def("run", run_step, ReleaseGil());
+      .def("run", run_step, ReleaseGil())
+      .def_ro("seconds", &Plan::seconds);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "attention/kernels.h"
 
+#include "runtime/prefetch.h"
+
 namespace STRETTO_NS {
 namespace {
 
@@ -19,15 +21,16 @@ struct Kernels {
 
   // Both kernels make one iteration per kVectors vectors of the sheet, and fetch as much.
   template <int kQueries>
-  static Prefetcher fetching(const std::byte* upcoming) {
+  static Prefetcher fetching(Upcoming upcoming) {
     constexpr size_t kBytes = kVectors<kQueries> * kLanes * sizeof(typename Format::Element);
-    return {upcoming, Format::kScaled ? divide_up(kBytes * 17, 16) : kBytes};
+    return {upcoming.sheet, Format::kScaled ? divide_up(kBytes * 17, 16) : kBytes,
+            upcoming.read_once};
   }
 
   template <int kQueries>
   [[gnu::flatten, gnu::noinline]] static void score_tile(Page page, int size,
                                                          const HeadRow* queries, Scores* scores,
-                                                         int first, const std::byte* upcoming) {
+                                                         int first, Upcoming upcoming) {
     constexpr int kWide = kVectors<kQueries>;
     Prefetcher ahead = fetching<kQueries>(upcoming);
     for (int slot = 0; slot < kPageTokens; slot += kWide * kLanes) {
@@ -55,7 +58,7 @@ struct Kernels {
   template <int kQueries>
   [[gnu::flatten, gnu::noinline]] static void weigh_tile(Page page, int size, const Scores* weights,
                                                          int first, int slots, HeadRow* out,
-                                                         const std::byte* upcoming) {
+                                                         Upcoming upcoming) {
     constexpr int kWide = kVectors<kQueries>;
     Prefetcher ahead = fetching<kQueries>(upcoming);
     for (int dim = 0; dim < size; dim += kWide * kLanes) {
@@ -108,14 +111,14 @@ struct Kernels {
   }
 
   static void score(std::byte* sheet, int size, const HeadRow* queries, int count, Scores* scores,
-                    int first, const std::byte* upcoming) {
+                    int first, Upcoming upcoming) {
     with_constant<kTileQueries>(count, [&](auto tile) {
       score_tile<tile>({sheet, size}, size, queries, scores, first, upcoming);
     });
   }
 
   static void weigh(std::byte* sheet, int size, const Scores* weights, int count, int first,
-                    int slots, HeadRow* sums, const std::byte* upcoming) {
+                    int slots, HeadRow* sums, Upcoming upcoming) {
     with_constant<kTileQueries>(count, [&](auto tile) {
       weigh_tile<tile>({sheet, size}, size, weights, first, slots, sums, upcoming);
     });

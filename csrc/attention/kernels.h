@@ -20,6 +20,12 @@ inline constexpr int kSegmentTokens = 256;
 using Scores = float[kSegmentTokens + 16];
 using HeadRow = float[kLargestHead + 16];
 
+// A sheet to fetch meanwhile.
+struct Upcoming {
+  const std::byte* sheet;
+  bool read_once;
+};
+
 struct CacheKernels {
   std::string_view name;
   size_t (*sheet_bytes)(int size);
@@ -27,10 +33,10 @@ struct CacheKernels {
   void (*write_value)(std::byte* sheet, int size, int slot, const float* value);
   // scores[query][first + slot] = queries[query] . key[slot], for the whole page.
   void (*score)(std::byte* sheet, int size, const HeadRow* queries, int count, Scores* scores,
-                int first, const std::byte* upcoming);
+                int first, Upcoming upcoming);
   // sums[query] += weights[query][first + slot] * value[slot], for the first `slots` slots.
   void (*weigh)(std::byte* sheet, int size, const Scores* weights, int count, int first, int slots,
-                HeadRow* sums, const std::byte* upcoming);
+                HeadRow* sums, Upcoming upcoming);
 };
 
 const CacheKernels& cache_kernels(std::string_view format);

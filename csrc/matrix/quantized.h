@@ -11,7 +11,7 @@
 namespace STRETTO_NS {
 
 // From this many passes on, unpacking a strip once beats unpacking it in every pass.
-inline constexpr int kPassesToUnpack = 5;
+inline constexpr int kManyPasses = 5;
 
 template <class Format>
 inline constexpr int kGroupColumns = Format::kColumns / Format::kGroups;
@@ -60,17 +60,11 @@ template <class Format>
   }
 }
 
-// The kernel reads weights either as they are stored ...
-template <class Format>
-struct Stored : Format {
-  static constexpr int kLinesPerGroup =
-      divide_up<int>(kPanels * sizeof(typename Format::Block) / Format::kGroups, kCacheLine);
-};
-
-// ... or with the very same codes and scales laid out plainly.
+// The kernel reads weights either as they are stored, which is how a Format reads them, or with
+// the very same codes and scales laid out plainly.
 template <class Format>
 struct Unpacked {
-  static constexpr int kUnrolledGroups = 1, kLinesPerGroup = 1;
+  static constexpr int kUnrolledGroups = 1;
 
   struct Block {
     Words codes[Format::kGroups][kGroupSteps<Format>];
@@ -90,12 +84,15 @@ struct Unpacked {
   }
 };
 
-template <class Format, class Source>
+// kPasses is the fewest passes that will share the prefetching of a strip.
+template <class Format, class Source, int kPasses>
 struct QuantizedKernel {
   using Block = typename Source::Block;
   using Input = InputBlock<Format>;
   using Scales = typename Format::Scales;
 
+  static constexpr int kLinesPerGroup = divide_up<int>(kPanels * sizeof(typename Format::Block),
+                                                       Format::kGroups * kPasses * kCacheLine);
   static constexpr bool kFullBytes = Format::kBits == 8;
   static constexpr int kSteps = kGroupSteps<Format>;
   static constexpr int kLargestCode = Format::kZero ? Format::kZero : (1 << Format::kBits) - 1;
@@ -164,7 +161,7 @@ struct QuantizedKernel {
 #pragma GCC unroll 1
       for (unsigned run = 0; run < Format::kGroups / Source::kUnrolledGroups; run++) {
         unroll<Source::kUnrolledGroups>([&](auto offset) {
-          ahead.advance<Source::kLinesPerGroup>();
+          ahead.advance<kLinesPerGroup>();
           add_group<kTokens>(w, scales, x, run * Source::kUnrolledGroups + offset, dots);
         });
       }
@@ -184,12 +181,15 @@ void multiply_quantized(const StripProduct& product) {
   const int count = product.blocks * kPanels;
   const Prefetcher ahead =
       weights_ahead(product, count * sizeof *stored, product.blocks * Format::kGroups);
-  if (product.tokens.tiles < kPassesToUnpack) {
-    return sweep<QuantizedKernel<Format, Stored<Format>>>(stored, product, ahead);
+  if (product.tokens.tiles < kManyPasses) {
+    sweep<QuantizedKernel<Format, Format, 1>>(stored, product, ahead);
+  } else if constexpr (Format::kBits == 8) {
+    sweep<QuantizedKernel<Format, Format, kManyPasses>>(stored, product, ahead);
+  } else {
+    auto* plain = reinterpret_cast<typename Unpacked<Format>::Block*>(product.scratch);
+    for (int i = 0; i < count; i++) Unpacked<Format>::unpack(stored[i], plain[i]);
+    sweep<QuantizedKernel<Format, Unpacked<Format>, kManyPasses>>(plain, product, ahead);
   }
-  auto* plain = reinterpret_cast<typename Unpacked<Format>::Block*>(product.scratch);
-  for (int i = 0; i < count; i++) Unpacked<Format>::unpack(stored[i], plain[i]);
-  sweep<QuantizedKernel<Format, Unpacked<Format>>>(plain, product, ahead);
 }
 
 template <class Format>

@@ -2,18 +2,16 @@
 #pragma once
 
 #include "matrix/kernels.h"
+#include "runtime/prefetch.h"
 
 namespace STRETTO_NS {
-
-// How far a single pass reads ahead: about the memory's latency times its bandwidth.
-inline constexpr size_t kStreamAhead = 4096;
 
 // One pass over a strip reads just ahead of itself. Several passes find the strip in the cache,
 // and share the work of fetching the next one. A pass advances the cursor `advances` times.
 inline Prefetcher weights_ahead(const StripProduct& product, size_t strip_bytes, int advances) {
   const size_t passes = product.tokens.tiles;
   return {product.weights + (passes == 1 ? kStreamAhead : strip_bytes),
-          divide_up(strip_bytes, passes * advances)};
+          divide_up(strip_bytes, passes * advances), passes == 1};
 }
 
 template <class Kernel>

@@ -183,11 +183,13 @@ class Attend final : public Op {
     sheets[2 * pages] = segment + 1 < tile.segments()
                             ? cache_->key_sheet(layer_, page_ids[pages], tile.kv_head)
                             : cache_->key_sheet(layer_, next.span->pages[0], next.kv_head);
+    const bool only_tile = tile.count == int(tile.span->tokens.size()) * group_;
+    const auto upcoming = [&](int sheet) { return Upcoming{sheets[sheet + 1], only_tile}; };
 
     alignas(kCacheLine) Scores scores[kTileQueries];
     for (int i = 0; i < pages; i++) {
       cache_->keys.score(sheets[i], size_, queries, tile.count, scores, i * kPageTokens,
-                         sheets[i + 1]);
+                         upcoming(i));
     }
     for (int i = 0; i < tile.count; i++) {
       out.normalizers[i] = weigh_scores(scores[i], visible(tile, i, segment), length);
@@ -196,7 +198,7 @@ class Attend final : public Op {
     for (int i = 0; i < pages; i++) {
       const int first = i * kPageTokens;
       cache_->values.weigh(sheets[pages + i], size_, scores, tile.count, first,
-                           std::min(kPageTokens, length - first), out.sums, sheets[pages + i + 1]);
+                           std::min(kPageTokens, length - first), out.sums, upcoming(pages + i));
     }
   }
 

@@ -1,12 +1,20 @@
 #pragma once
 
-#include <cstddef>
-
+#include "runtime/memory.h"
 #include "runtime/workers.h"
 
 namespace STRETTO_NS {
 
-// Bytes per second at which these threads read `bytes` of memory, at best over a few passes.
-double measure_bandwidth(Workers& workers, size_t bytes);
+// Measures how fast the threads read memory, in the way that the kernels read weights.
+class BandwidthProbe {
+ public:
+  BandwidthProbe(std::shared_ptr<Workers> workers, size_t bytes);
+
+  double bytes_per_second();
+
+ private:
+  std::shared_ptr<Workers> workers_;
+  Region memory_;
+};
 
 }  // namespace STRETTO_NS

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <stdexcept>
+#include <type_traits>
 
 namespace STRETTO_NS {
 
@@ -36,17 +38,13 @@ struct Tiling {
   int size(int tile) const { return base + (tile < larger_tiles); }
 };
 
-// A cursor that a kernel moves through memory it will need later, a little on each iteration,
-// so that waiting for memory overlaps with arithmetic.
-struct Prefetcher {
-  const std::byte* at;
-  size_t stride;
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-  template <int kLines>
-  void advance() {
-    for (int line = 0; line < kLines; line++) __builtin_prefetch(at + line * kCacheLine);
-    at += stride;
-  }
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
 };
 
 }  // namespace STRETTO_NS

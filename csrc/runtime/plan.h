@@ -47,6 +47,8 @@ class Plan {
   Workers& workers() const { return *workers_; }
   void run(const std::vector<Span>& spans);
 
+  double seconds = 0;  // that steps have taken
+
  private:
   std::shared_ptr<Workers> workers_;
   std::vector<OpPtr> ops_;

@@ -1,14 +1,12 @@
 #include "runtime/workers.h"
 
-#include <chrono>
-
 #include "runtime/common.h"
 
 namespace STRETTO_NS {
 namespace {
 
 // Long enough to bridge Python's work between two steps; after that an idle pool costs nothing.
-constexpr auto kStayAwake = std::chrono::milliseconds(2);
+constexpr double kSecondsAwake = 0.002;
 constexpr int kSpinsBeforeYield = 256;
 
 // Spins briefly, then offers the core to whoever we may be waiting for.
@@ -96,8 +94,7 @@ void Workers::work(int thread) {
 void Workers::await_job_after(uint32_t seen) {
   const auto arrived = [&] { return job_ != seen; };
   if (spin_until(arrived)) return;
-  const auto bedtime = std::chrono::steady_clock::now() + kStayAwake;
-  while (std::chrono::steady_clock::now() < bedtime) {
+  for (const Stopwatch idle; idle.seconds() < kSecondsAwake;) {
     if (spin_until(arrived)) return;
   }
   std::unique_lock lock(sleep_mutex_);

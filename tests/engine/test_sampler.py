@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stretto.core.batch import Candidates
 from stretto.core.errors import RequestError
 from stretto.core.settings import SamplingSettings
-from stretto.sampling.noise import gumbel_noise
+from stretto.sampling.noise import gumbel_array
 from stretto.sampling.sampler import Sampler
 
 END = 3
@@ -40,7 +40,7 @@ def by_definition(s, row, history, index):
         p = np.exp(logits[tokens] - logits.max())
         tokens = tokens[: np.argmax(np.cumsum(p / p.sum()) >= s.top_p) + 1]
     tokens = tokens[np.exp(logits[tokens] - logits.max()) >= s.min_p]
-    return tokens[np.argmax(logits[tokens] / s.temperature + gumbel_noise(s.seed, index, tokens))]
+    return tokens[np.argmax(logits[tokens] / s.temperature + gumbel_array(s.seed, index, tokens))]
 
 
 @settings(max_examples=600)

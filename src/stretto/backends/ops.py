@@ -73,17 +73,7 @@ class Network(Protocol):
         """The logits of the output rows."""
 
 
-class Runner(Protocol):
-    """The part of a back end that the step loop uses."""
-
-    def run(self, batch: Batch) -> list[Candidates]:
-        """One step. Its copies are made even if it then fails."""
-
-    def logits(self, row: int) -> Floats:
-        """A copy of one whole output row of the last step."""
-
-
-class Backend(Runner, Protocol):
+class Backend(Protocol):
     """Runs one network. It holds the pages, and does not know who owns them."""
 
     @property
@@ -94,3 +84,9 @@ class Backend(Runner, Protocol):
 
     def allocate(self, pages: int) -> None:
         """Reserve the pages; memory is committed as they are used."""
+
+    def run(self, batch: Batch) -> list[Candidates]:
+        """One step. Its copies are made even if it then fails."""
+
+    def logits(self, row: int) -> Floats:
+        """A copy of one whole output row of the last step."""

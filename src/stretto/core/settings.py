@@ -48,3 +48,8 @@ class SamplingSettings:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     ignore_eos: bool = False
     seed: int = 0
+
+    @property
+    def penalizes(self) -> bool:
+        penalties = self.repeat_penalty, self.presence_penalty, self.frequency_penalty
+        return self.repeat_last_n != 0 and penalties != (1, 0, 0)

@@ -1,15 +1,15 @@
-"""Measures the step loop on made-up prompts: the speed, and how close it is to memory's."""
+"""Measures the step loop on made-up prompts: its speed, and how close that is to memory's."""
 
 import random
 import statistics
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from stretto.backends.ops import Backend, Floats
+from stretto.backends.cpu import CpuBackend
 from stretto.cache.pool import PagePool
-from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, pages_for
+from stretto.core.batch import PAGE_TOKENS, pages_for
+from stretto.core.machine import available_memory
 from stretto.core.settings import SamplingSettings
 from stretto.engine.generation import Generation
 from stretto.engine.loop import StepLoop
@@ -18,6 +18,7 @@ from stretto.engine.model import Model
 from stretto.engine.scheduler import Scheduler
 
 _REPLY_TOKENS = 64
+_PROBE_BYTES = 2**30  # far more than any CPU cache
 
 
 class Workload(NamedTuple):
@@ -37,78 +38,74 @@ WORKLOADS = (
 
 class Measurement(NamedTuple):
     tokens_per_second: float
-    bytes_per_second: float  # of weights and pages, each counted once a step
+    bandwidth_gb_per_second: float
+    bandwidth_share: float  # weights and pages count once for each step that reads them
     python_ms_per_step: float
-
-
-@dataclass
-class _Meter:
-    """A back end that adds up what passes through it."""
-
-    backend: Backend
-    weight_bytes: int
-    steps: int = 0
-    tokens: int = 0
-    bytes_read: float = 0
-    seconds: float = 0
-
-    def run(self, batch: Batch) -> list[Candidates]:
-        start = time.perf_counter()
-        rows = self.backend.run(batch)
-        self.steps += 1
-        self.tokens += sum(len(span.tokens) for span in batch.spans)
-        positions = sum(span.start + len(span.tokens) for span in batch.spans)
-        self.bytes_read += self.weight_bytes + positions * self.backend.page_bytes / PAGE_TOKENS
-        self.seconds += time.perf_counter() - start
-        return rows
-
-    def logits(self, row: int) -> Floats:
-        return self.backend.logits(row)
 
 
 def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Measurement]]:
     """The medians, for each workload that fits the context and the pool."""
+    assert isinstance(model.backend, CpuBackend)
+    probe = model.backend.bandwidth_probe(min(_PROBE_BYTES, available_memory() // 2))
     for workload in WORKLOADS:
         length = workload.prompt_tokens + workload.reply_tokens + 1
-        if length <= model.context and workload.users * pages_for(length) <= model.pages:
-            pool = PagePool(workload.users * pages_for(length))
-            runs = [_measure(model, workload, pool, number) for number in range(repetitions)]
+        pages = workload.users * pages_for(length)
+        if length <= model.context and pages <= model.pages:
+            pool = PagePool(pages)  # shared, so that a prompt that is not timed is read only once
+            runs = [_measure(model, workload, pool, probe) for _ in range(repetitions)]
             yield workload, Measurement(*map(statistics.median, zip(*runs, strict=True)))
 
 
-def _measure(model: Model, workload: Workload, pool: PagePool, number: int) -> Measurement:
-    meter = _Meter(model.backend, _weights_read_per_step(model))
+def _measure(
+    model: Model, workload: Workload, pool: PagePool, probe: Callable[[], float]
+) -> Measurement:
+    backend = model.backend
+    assert isinstance(backend, CpuBackend)
     scheduler = Scheduler(pool, workload.users, model.settings.batch)
-    loop, begun = StepLoop(meter, scheduler), set()
-
-    for user in range(workload.users):
-
-        def sink(event: Event, user: int = user) -> None:
-            if isinstance(event, Failed):
-                raise event.error
-            begun.add(user)
-
-        # Where the prompt is not what is timed, later repetitions find it cached.
-        prompt = random.Random(user).choices(range(len(model.tokenizer)), k=workload.prompt_tokens)
-        sampling = SamplingSettings(ignore_eos=True, seed=number)
-        timed_reply = workload.reply_tokens > 0
-        request = Request(prompt, sampling, workload.reply_tokens + 1, cache_prompt=timed_reply)
-        loop.add(Generation(request, sink, model.tokenizer, model.context))
-
-    while workload.reply_tokens and len(begun) < workload.users:
+    loop = StepLoop(backend, scheduler)
+    generations = [_generation(model, workload, user) for user in range(workload.users)]
+    sequences = [generation.sequence for generation in generations]
+    for generation in generations:
+        loop.add(generation)
+    while workload.reply_tokens and min(len(s.tokens) for s in sequences) == workload.prompt_tokens:
         loop.step()
-    meter.steps = meter.tokens = meter.bytes_read = meter.seconds = 0
-    start = time.perf_counter()
+
+    # Neighbours change the bandwidth by the second, so it is taken on both sides of the run.
+    bandwidths = [probe() for _ in range(3)]
+    untimed = sum(sequence.computed for sequence in sequences)
+    steps, in_kernels, start = 0, backend.kernel_seconds, time.perf_counter()
     while loop.busy:
         loop.step()
-    seconds = time.perf_counter() - start
-    python_ms = (seconds - meter.seconds) / meter.steps * 1000
-    return Measurement(meter.tokens / seconds, meter.bytes_read / seconds, python_ms)
+        steps += 1
+    seconds, in_kernels = time.perf_counter() - start, backend.kernel_seconds - in_kernels
+    bandwidth = statistics.mean(bandwidths + [probe() for _ in range(3)])
+
+    computed = workload.users * (workload.prompt_tokens + workload.reply_tokens)
+    pages_per_step = (untimed + computed) / 2 / PAGE_TOKENS
+    bytes_read = steps * (_weights_per_step(model) + pages_per_step * backend.page_bytes)
+    return Measurement(
+        tokens_per_second=(computed - untimed) / seconds,
+        bandwidth_gb_per_second=bandwidth / 1e9,
+        bandwidth_share=bytes_read / seconds / bandwidth,
+        python_ms_per_step=(seconds - in_kernels) / steps * 1000,
+    )
 
 
-def _weights_read_per_step(model: Model) -> int:
+def _generation(model: Model, workload: Workload, user: int) -> Generation:
+    def sink(event: Event) -> None:
+        if isinstance(event, Failed):
+            raise event.error
+
+    request = Request(
+        random.Random(user).choices(range(len(model.tokenizer)), k=workload.prompt_tokens),
+        SamplingSettings(ignore_eos=True),
+        max_tokens=workload.reply_tokens + 1,
+        cache_prompt=workload.reply_tokens > 0,
+    )
+    return Generation(request, sink, model.tokenizer, model.context)
+
+
+def _weights_per_step(model: Model) -> int:
     """A step reads only a few rows of an embedding table that is not also the head."""
     tensors = model.file.tensors
-    return model.file.size - (
-        tensors["token_embd.weight"].size if "output.weight" in tensors else 0
-    )
+    return model.file.size - tensors["token_embd.weight"].size * ("output.weight" in tensors)

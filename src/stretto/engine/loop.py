@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 
-from stretto.backends.ops import Runner
+from stretto.backends.ops import Backend
 from stretto.core.batch import Batch
 from stretto.core.errors import StrettoError, first_line
 from stretto.engine.generation import Generation
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class StepLoop:
-    def __init__(self, backend: Runner, scheduler: Scheduler) -> None:
+    def __init__(self, backend: Backend, scheduler: Scheduler) -> None:
         self._backend, self._scheduler = backend, scheduler
         self._generations: dict[Sequence, Generation] = {}
 

@@ -1,25 +1,40 @@
-"""Randomness as a function of seed, output index and token id, with no state to save or rewind."""
+"""Randomness as a function of seed, output index and token id, with no state to save or rewind.
+
+The largest of logit + noise is a draw from the softmax of the logits.
+"""
+
+from collections.abc import Iterable
+from math import log
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+Bits = TypeVar("Bits", int, NDArray[np.uint64])
+
 _GOLDEN = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
-_ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # the finalizer of SplitMix64
+_UNIT = 2.0**-52
 
 
-def gumbel_noise(seed: int, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The largest of logit + noise is a draw from the softmax of the logits."""
-    stream = _mix(_mix(seed + _GOLDEN & _MASK) + index & _MASK)
-    bits = tokens.astype(np.uint64) * _GOLDEN + stream
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ bits >> shift) * factor
-    uniform = ((bits >> 12) + 0.5) * 2.0**-52
-    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+def gumbel_list(seed: int, index: int, tokens: Iterable[int]) -> list[float]:
+    stream = _stream(seed, index)
+    return [-log(-log(((_split_mix(stream, token) >> 12) + 0.5) * _UNIT)) for token in tokens]
+
+
+def gumbel_array(seed: int, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
+    bits = _split_mix(_stream(seed, index), tokens.astype(np.uint64))
+    noise: NDArray[np.float64] = -np.log(-np.log(((bits >> 12) + 0.5) * _UNIT))
     return noise
 
 
-def _mix(bits: int) -> int:
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ bits >> shift) * factor & _MASK
+def _stream(seed: int, index: int) -> int:
+    return _split_mix(_split_mix(seed, 1), index)
+
+
+def _split_mix(state: int, counter: Bits) -> Bits:
+    """Output number `counter` of SplitMix64."""
+    bits = (counter * _GOLDEN + state) & _MASK
+    bits = ((bits ^ bits >> 30) * 0xBF58476D1CE4E5B9) & _MASK
+    bits = ((bits ^ bits >> 27) * 0x94D049BB133111EB) & _MASK
     return bits ^ bits >> 31

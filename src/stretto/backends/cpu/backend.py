@@ -48,6 +48,12 @@ class CpuBackend:
         self._logits.buffer.read_row(row, logits)
         return logits
 
-    def measure_bandwidth(self, size: int) -> float:
-        """Bytes per second at which these threads read that much memory. Not during a step."""
-        return float(self._kernels.measure_bandwidth(self._workers, size))
+    @property
+    def kernel_seconds(self) -> float:
+        """Spent in native code by all steps so far; the rest of a step is Python's."""
+        return float(self._plan.seconds)
+
+    def bandwidth_probe(self, size: int) -> Callable[[], float]:
+        """Each call reads that much memory and gives the bytes per second. Not during a step."""
+        probe: Callable[[], float] = self._kernels.BandwidthProbe(self._workers, size).measure
+        return probe

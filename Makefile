@@ -1,0 +1,56 @@
+# Every target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
+FLAGS ?=
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: serve test test-slow test-neon lint format clean
+
+serve: .venv/installed
+	@model='$(MODEL)'; \
+	case "$$model" in *.gguf | /* | .* | '~'*) flag=-m ;; *) flag=-hf ;; esac; \
+	if [ -e "$${model%%:*}" ]; then flag=-m; fi; \
+	exec $(BIN)/stretto serve $$flag "$$model" $(FLAGS)
+
+test: lint
+	$(BIN)/pytest -q
+
+test-slow: .venv/installed .venv/tools test-neon
+	$(BIN)/pytest -q -m slow
+
+test-neon: .venv/installed .venv/tools
+	tests/slow/neon.sh
+
+lint: .venv/installed .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/tools
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(NATIVE)
+
+clean:
+	rm -rf .venv build
+
+# The build tools stay in .venv, so that a change to one kernel recompiles only that.
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	$(PIP) --group build
+	@touch $@
+
+.venv/installed: .venv/created pyproject.toml CMakeLists.txt $(NATIVE)
+	@echo "Installing Stretto and compiling its kernels; the first time takes a few minutes."
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings build-dir=build/native --editable .
+	@touch $@
+
+.venv/tools: .venv/created pyproject.toml
+	$(PIP) --group dev
+	@touch $@
