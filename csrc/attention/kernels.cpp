@@ -36,7 +36,7 @@ struct Kernels {
     for (int slot = 0; slot < kPageTokens; slot += kWide * kLanes) {
       Floats sums[kQueries][kWide] = {};
       for (size_t dim = 0; dim < size_t(size); dim++) {
-        ahead.advance<1>();
+        ahead.fetch_and_advance();
         Floats keys[kWide];
         unroll<kWide>([&](auto vector) {
           const size_t at = slot + vector * kLanes;
@@ -71,7 +71,7 @@ struct Kernels {
         sums[query][vector] = load<Floats>(out[query] + dim + vector * kLanes);
       });
       for (size_t slot = 0; slot < size_t(slots); slot++) {
-        ahead.advance<1>();
+        ahead.fetch_and_advance();
         Floats values[kWide];
         unroll<kWide>([&](auto vector) {
           values[vector] = Format::widen(value_at(page, slot, dim) + vector * kLanes);

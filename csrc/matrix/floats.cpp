@@ -31,7 +31,7 @@ struct FloatKernel {
                                                              TileSums& out) {
     Floats sums[kTokens][kPanels] = {};
     for (int column = 0; column < columns; column++, w += kPanels, x += kTokens) {
-      ahead.advance<divide_up<int>(kPanels * sizeof(Block), kCacheLine)>();
+      ahead.fetch_and_advance<divide_up<int>(kPanels * sizeof(Block), kCacheLine)>();
       unroll<kPanels>([&](auto panel) {
         const Floats weights = Format::widen(w[panel]);
         unroll<kTokens>([&](auto token) {
@@ -50,10 +50,10 @@ struct FloatKernel {
                        weights_ahead(product, strip_bytes, product.blocks));
   }
 
-  static void pack_row(const std::byte* from, int columns, std::byte* strip, int row) {
-    Element* to = reinterpret_cast<Element*>(strip) + row;
-    for (size_t i = 0; i < size_t(columns); i++) {
-      to[i * kStripRows] = load<Element>(from + i * sizeof(Element));
+  static void pack(const StripSource& rows, int columns, std::byte* strip) {
+    Element* to = reinterpret_cast<Element*>(strip);
+    for (size_t column = 0; column < size_t(columns); column++) {
+      for (const std::byte* row : rows) *to++ = load<Element>(row + column * sizeof(Element));
     }
   }
 
@@ -67,8 +67,7 @@ struct FloatKernel {
   }
 
   static constexpr FormatKernels kernels(std::string_view name) {
-    return {name,     1,        sizeof(Element), sizeof(float), 0,
-            pack_row, read_row, prepare,         multiply_strip};
+    return {name, 1, sizeof(Element), sizeof(float), 0, pack, read_row, prepare, multiply_strip};
   }
 };
 

@@ -1,6 +1,6 @@
 // What a matrix needs from its format.
 //
-// A panel is kLanes rows, one to a lane. A strip is two panels, stored block by block in turn, so
+// A panel is kLanes rows, one to a lane. A strip is two panels side by side, so
 // that each input that is broadcast serves both. A tile is a strip times a few tokens.
 #pragma once
 
@@ -14,6 +14,7 @@ namespace STRETTO_NS {
 inline constexpr int kPanels = 2;
 inline constexpr int kStripRows = kPanels * kLanes;
 
+using StripSource = const std::byte* [kStripRows];  // rows, as they lie in the file
 using TileSums = Floats[kTileTokens][kPanels];
 
 // Where a product goes, and what happens to it on the way.
@@ -44,8 +45,7 @@ struct FormatKernels {
   size_t input_bytes;     // of one token's block
   size_t unpacked_bytes;  // of one strip's block
 
-  // Copies one row from the file's layout into row `row` of a strip.
-  void (*pack_row)(const std::byte* from, int blocks, std::byte* strip, int row);
+  void (*pack)(const StripSource& rows, int blocks, std::byte* strip);
   void (*read_row)(const std::byte* strip, int row, int blocks, float* to);
   // Converts one token's floats to input blocks that lie `tile_tokens` blocks apart.
   void (*prepare)(const float* from, int blocks, std::byte* to, int tile_tokens);

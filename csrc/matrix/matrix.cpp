@@ -24,14 +24,15 @@ Matrix::Matrix(Workers& workers, Arena& arena, std::string_view format, int rows
   require(weights.size() == rows * row_bytes, "the weights do not match their shape");
   require(!gated || gate.size() == weights.size(), "the gate does not match its weights");
 
-  // Rows past the last stay zero, as the arena gave them.
   data_ = arena.allocate(strips() * strip_bytes());
   workers.run(strips(), [&](int index, int) {
+    StripSource sources;
     for (int slot = 0; slot < kStripRows; slot++) {
       const int row = gated ? index * kLanes + slot % kLanes : index * kStripRows + slot;
       const Bytes source = gated && slot < kLanes ? gate : weights;
-      if (row < rows) kernels.pack_row(&source[row * row_bytes], blocks, strip(index), slot);
+      sources[slot] = &source[std::min(row, rows - 1) * row_bytes];  // the last row is the padding
     }
+    kernels.pack(sources, blocks, strip(index));
   });
 }
 

@@ -4,7 +4,7 @@
 // formula, so its bits do not depend on the tile, the thread or the number of tokens.
 #pragma once
 
-#include "matrix/formats.h"
+#include "matrix/blocks.h"
 #include "matrix/sweep.h"
 #include "simd/math.h"
 
@@ -12,13 +12,6 @@ namespace STRETTO_NS {
 
 // From this many passes on, unpacking a strip once beats unpacking it in every pass.
 inline constexpr int kManyPasses = 5;
-
-template <class Format>
-inline constexpr int kGroupColumns = Format::kColumns / Format::kGroups;
-
-// A step multiplies four columns.
-template <class Format>
-inline constexpr int kGroupSteps = kGroupColumns<Format> / 4;
 
 // One token's inputs to one block, as bytes, with the sums that the format's offsets need.
 template <class Format>
@@ -60,38 +53,14 @@ template <class Format>
   }
 }
 
-// The kernel reads weights either as they are stored, which is how a Format reads them, or with
-// the very same codes and scales laid out plainly.
-template <class Format>
-struct Unpacked {
-  static constexpr int kUnrolledGroups = 1;
-
-  struct Block {
-    Words codes[Format::kGroups][kGroupSteps<Format>];
-    typename Format::Scales scales;
-  };
-  static Words codes(const Block& block, unsigned group, unsigned step) {
-    return block.codes[group][step];
-  }
-  static const auto& scales(const Block& block) { return block.scales; }
-
-  [[gnu::flatten]] static void unpack(const typename Format::Block& from, Block& to) {
-    unroll<Format::kGroups>([&](auto group) {
-      unroll<kGroupSteps<Format>>(
-          [&](auto step) { to.codes[group][step] = Format::codes(from, group, step); });
-    });
-    to.scales = Format::scales(from);
-  }
-};
-
 // kPasses is the fewest passes that will share the prefetching of a strip.
-template <class Format, class Source, int kPasses>
+template <class Format, class Source, int kPasses, bool kBypass = false>
 struct QuantizedKernel {
   using Block = typename Source::Block;
   using Input = InputBlock<Format>;
   using Scales = typename Format::Scales;
 
-  static constexpr int kLinesPerGroup = divide_up<int>(kPanels * sizeof(typename Format::Block),
+  static constexpr int kLinesPerGroup = divide_up<int>(sizeof(typename Stored<Format>::Block),
                                                        Format::kGroups * kPasses * kCacheLine);
   static constexpr bool kFullBytes = Format::kBits == 8;
   static constexpr int kSteps = kGroupSteps<Format>;
@@ -106,8 +75,8 @@ struct QuantizedKernel {
   }
 
   template <int kTokens>
-  static void add_group(const Block* w, const Scales* const* scales, const Input* x, unsigned group,
-                        Ints (&dots)[kTokens][kPanels]) {
+  static void add_group(const Block* w, const Scales* const* scales, const Input* x, size_t group,
+                        const Prefetcher& ahead, Ints (&dots)[kTokens][kPanels]) {
     unroll<kSteps / kPartialSteps>([&](auto part) {
       Ints partial[kTokens][kPanels];
       each_output<kTokens>([&](auto token, auto panel) {
@@ -115,10 +84,12 @@ struct QuantizedKernel {
       });
       unroll<kPartialSteps>([&](auto offset) {
         constexpr int kStep = decltype(part)::value * kPartialSteps + offset;
-        const Words codes[kPanels] = {Source::codes(w[0], group, kStep),
-                                      Source::codes(w[1], group, kStep)};
+        ahead.fetch<kBypass, kStep * kLinesPerGroup / kSteps,
+                    (kStep + 1) * kLinesPerGroup / kSteps>();
+        const Words codes[kPanels] = {Source::codes(*w, 0, group, kStep),
+                                      Source::codes(*w, 1, group, kStep)};
         each_output<kTokens>([&](auto token, auto panel) {
-          const int8_t* inputs = x[token].codes + group * size_t{kGroupColumns<Format>};
+          const int8_t* inputs = x[token].codes + group * kGroupColumns<Format>;
           Ints& sum = partial[token][panel];
           sum = kFullBytes ? dot_bytes<kStep>(sum, codes[panel], inputs)
                            : dot_codes<kStep>(sum, codes[panel], inputs);
@@ -154,16 +125,14 @@ struct QuantizedKernel {
                                                              int blocks, Prefetcher ahead,
                                                              TileSums& out) {
     Floats sums[kTokens][kPanels] = {};
-    for (int block = 0; block < blocks; block++, w += kPanels, x += kTokens) {
-      const Scales &first = Source::scales(w[0]), &second = Source::scales(w[1]);
+    for (int block = 0; block < blocks; block++, w++, x += kTokens) {
+      const Scales &first = Source::scales(*w, 0), &second = Source::scales(*w, 1);
       const Scales* const scales[kPanels] = {&first, &second};
       Ints dots[kTokens][kPanels] = {};
 #pragma GCC unroll 1
-      for (unsigned run = 0; run < Format::kGroups / Source::kUnrolledGroups; run++) {
-        unroll<Source::kUnrolledGroups>([&](auto offset) {
-          ahead.advance<kLinesPerGroup>();
-          add_group<kTokens>(w, scales, x, run * Source::kUnrolledGroups + offset, dots);
-        });
+      for (size_t group = 0; group < Format::kGroups; group++) {
+        add_group<kTokens>(w, scales, x, group, ahead, dots);
+        ahead.advance();
       }
       each_output<kTokens>([&](auto token, auto panel) {
         Floats& sum = sums[token][panel];
@@ -177,56 +146,19 @@ struct QuantizedKernel {
 
 template <class Format>
 void multiply_quantized(const StripProduct& product) {
-  const auto* stored = reinterpret_cast<const typename Format::Block*>(product.weights);
-  const int count = product.blocks * kPanels;
+  const auto* stored = reinterpret_cast<const typename Stored<Format>::Block*>(product.weights);
   const Prefetcher ahead =
-      weights_ahead(product, count * sizeof *stored, product.blocks * Format::kGroups);
-  if (product.tokens.tiles < kManyPasses) {
-    sweep<QuantizedKernel<Format, Format, 1>>(stored, product, ahead);
+      weights_ahead(product, product.blocks * sizeof *stored, product.blocks * Format::kGroups);
+  if (ahead.bypass) {
+    sweep<QuantizedKernel<Format, Stored<Format>, 1, true>>(stored, product, ahead);
+  } else if (product.tokens.tiles < kManyPasses) {
+    sweep<QuantizedKernel<Format, Stored<Format>, 1>>(stored, product, ahead);
   } else if constexpr (Format::kBits == 8) {
-    sweep<QuantizedKernel<Format, Format, kManyPasses>>(stored, product, ahead);
+    sweep<QuantizedKernel<Format, Stored<Format>, kManyPasses>>(stored, product, ahead);
   } else {
     auto* plain = reinterpret_cast<typename Unpacked<Format>::Block*>(product.scratch);
-    for (int i = 0; i < count; i++) Unpacked<Format>::unpack(stored[i], plain[i]);
+    for (int i = 0; i < product.blocks; i++) Unpacked<Format>::unpack(stored[i], plain[i]);
     sweep<QuantizedKernel<Format, Unpacked<Format>, kManyPasses>>(plain, product, ahead);
-  }
-}
-
-template <class Format>
-void pack_quantized_row(const std::byte* from, int blocks, std::byte* strip, int row) {
-  using Block = typename Format::Block;
-  Block* to = reinterpret_cast<Block*>(strip) + row / kLanes;
-  const int lane = row % kLanes;
-  for (int block = 0; block < blocks; block++, from += sizeof(Block) / kLanes, to += kPanels) {
-    const std::byte* halves = from + (Format::kHalvesFirst ? 0 : 4 * Block::kWords);
-    const std::byte* words = from + (Format::kHalvesFirst ? 2 * Block::kHalves : 0);
-    for (int i = 0; i < Block::kHalves; i++) to->halves[i][lane] = load<Half>(halves + 2 * i);
-    for (int i = 0; i < Block::kWords; i++) {
-      to->words[i][lane] = Format::repack_word(i, load<uint32_t>(words + 4 * i));
-    }
-  }
-}
-
-template <class Format>
-void read_quantized_row(const std::byte* strip, int row, int blocks, float* to) {
-  const auto* from = reinterpret_cast<const typename Format::Block*>(strip) + row / kLanes;
-  const int lane = row % kLanes;
-  for (int block = 0; block < blocks; block++, from += kPanels) {
-    typename Unpacked<Format>::Block plain;
-    Unpacked<Format>::unpack(*from, plain);
-    for (int group = 0; group < Format::kGroups; group++) {
-      float scale = plain.scales.scale[lane], minimum = 0;
-      if constexpr (Format::kHasMinimum) minimum = plain.scales.minimum[lane];
-      if constexpr (Format::kGroups > 1) scale *= int16_t(plain.scales.groups[group][lane]);
-      if constexpr (Format::kGroups > 1 && Format::kHasMinimum) {
-        const int slot = Format::minimum_slot(group);
-        minimum *= uint16_t(plain.scales.minima[slot / 2][lane] >> slot % 2 * 16);
-      }
-      for (int column = 0; column < kGroupColumns<Format>; column++) {
-        const uint32_t code = plain.codes[group][column / 4][lane] >> column % 4 * 8;
-        *to++ = scale * int8_t(code - Format::kZero) + minimum;
-      }
-    }
   }
 }
 
@@ -234,11 +166,11 @@ template <class Format>
 constexpr FormatKernels quantized_kernels(std::string_view name) {
   return {name,
           Format::kColumns,
-          sizeof(typename Format::Block) / kLanes,
+          Stored<Format>::kRowBytes,
           sizeof(InputBlock<Format>),
-          kPanels * sizeof(typename Unpacked<Format>::Block),
-          pack_quantized_row<Format>,
-          read_quantized_row<Format>,
+          sizeof(typename Unpacked<Format>::Block),
+          Stored<Format>::pack,
+          Stored<Format>::read_row,
           quantize_inputs<Format>,
           multiply_quantized<Format>};
 }

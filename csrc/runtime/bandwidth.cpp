@@ -20,7 +20,7 @@ double BandwidthProbe::bytes_per_second() {
     Prefetcher ahead(data + kStreamAhead, kCacheLine, true);
     Words sum{};
     for (size_t at = 0; at < kChunk; at += kCacheLine) {
-      ahead.advance<1>();
+      ahead.fetch_and_advance();
       sum += load<Words>(data + at);
     }
     store(data, sum);

@@ -7,9 +7,8 @@
 
 namespace STRETTO_NS {
 
-// How far a stream is fetched ahead. It must cover the memory's latency and also a whole block of
-// a strip, which is not read in order; and it must fit into the first-level cache.
-inline constexpr size_t kStreamAhead = 12288;
+// How far a stream is fetched ahead: somewhat more than the memory's latency times its bandwidth.
+inline constexpr size_t kStreamAhead = 6144;
 
 // Whether to fetch data that is read once past the outer caches. On AMD's cores that is faster,
 // and keeps activations and the interpreter cached. Intel's lose their second-level prefetching.
@@ -23,25 +22,38 @@ inline const bool kBypassCaches = [] {
 }();
 
 // A cursor that a kernel moves a little on each iteration.
-class Prefetcher {
- public:
+struct Prefetcher {
+  const std::byte* at;
+  uint32_t stride;
+  bool bypass;
+
   Prefetcher(const std::byte* start, size_t stride, bool read_once)
-      : at_(start), stride_(uint32_t(stride)), bypass_(read_once && kBypassCaches) {}
+      : at(start), stride(uint32_t(stride)), bypass(read_once && kBypassCaches) {}
 
-  template <int kLines>
-  void advance() {
-    if (bypass_) {
-      for (int line = 0; line < kLines; line++) __builtin_prefetch(at_ + line * kCacheLine, 0, 0);
-    } else {
-      for (int line = 0; line < kLines; line++) __builtin_prefetch(at_ + line * kCacheLine);
+  // Lines kFirst up to kEnd, counted from the cursor, for a kernel that has no time to branch.
+  template <bool kBypass, int kFirst, int kEnd>
+  [[gnu::always_inline]] void fetch() const {
+    for (int line = kFirst; line < kEnd; line++) {
+#if defined(__x86_64__)
+      // Compilers gather the builtin into bursts, which cost a tenth of the bandwidth. Volatile
+      // statements keep their places among the kernels' volatile products.
+      if constexpr (kBypass) {
+        asm volatile("prefetchnta %0" ::"m"(at[line * kCacheLine]));
+      } else {
+        asm volatile("prefetcht0 %0" ::"m"(at[line * kCacheLine]));
+      }
+#else
+      __builtin_prefetch(at + line * kCacheLine);
+#endif
     }
-    at_ += stride_;
   }
+  void advance() { at += stride; }
 
- private:
-  const std::byte* at_;
-  uint32_t stride_;
-  bool bypass_;
+  template <int kLines = 1>
+  void fetch_and_advance() {
+    bypass ? fetch<true, 0, kLines>() : fetch<false, 0, kLines>();
+    advance();
+  }
 };
 
 }  // namespace STRETTO_NS

@@ -12,7 +12,7 @@ inline constexpr int kLanes = 8;
 
 namespace STRETTO_NS {
 
-inline constexpr int kTileTokens = 4;
+inline constexpr int kTileTokens = 5;
 inline constexpr int kAccumulators = 12;
 inline constexpr int kByteBias = 0;
 
@@ -34,7 +34,7 @@ inline void store_bytes(int8_t* to, Ints x) {
 
 // Keeps the compiler from turning a chain of additions into a tree, which spills.
 inline Ints in_order(__m256i sum) {
-  asm("" : "+x"(sum));
+  asm volatile("" : "+x"(sum));
   return (Ints)sum;
 }
 

@@ -28,10 +28,10 @@ inline void store_bytes(int8_t* to, Ints x) { store(to, _mm512_cvtepi32_epi8((__
 
 template <int kStep>
 inline Ints dot_codes(Ints partial, Words codes, const int8_t* inputs) {
-  // GCC copies the accumulator around the intrinsic, which costs a third of the speed.
-  asm("vpdpbusd %2, %1, %0"
-      : "+v"(partial)
-      : "v"(codes), "v"(splat(load<int32_t>(inputs + 4 * kStep))));
+  // GCC copies the accumulator around the intrinsic.
+  asm volatile("vpdpbusd %2, %1, %0"
+               : "+v"(partial)
+               : "v"(codes), "v"(splat(load<int32_t>(inputs + 4 * kStep))));
   return partial;
 }
 

@@ -5,12 +5,12 @@ The largest of logit + noise is a draw from the softmax of the logits.
 
 from collections.abc import Iterable
 from math import log
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Bits = TypeVar("Bits", int, NDArray[np.uint64])
+Bits = TypeVar("Bits", int, NDArray[Any])
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
@@ -33,7 +33,7 @@ def _stream(seed: int, index: int) -> int:
 
 
 def _split_mix(state: int, counter: Bits) -> Bits:
-    """Output number `counter` of SplitMix64."""
+    """Output number `counter` of SplitMix64, for one counter or an array of uint64."""
     bits = (counter * _GOLDEN + state) & _MASK
     bits = ((bits ^ bits >> 30) * 0xBF58476D1CE4E5B9) & _MASK
     bits = ((bits ^ bits >> 27) * 0x94D049BB133111EB) & _MASK
