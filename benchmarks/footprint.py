@@ -34,9 +34,7 @@ def main() -> None:
             server.complete([1000], 1)
             launches.append(time.perf_counter() - start)
             server.stop()
-        print(
-            f"launch to first token: {statistics.median(launches):.2f} s, at worst {max(launches):.2f}"
-        )
+        print(f"first token: {statistics.median(launches):.2f} s, at worst {max(launches):.2f}")
 
         server.start()
         server.complete(tokens(server, random.Random(0), PROMPT), REPLY)

@@ -1,8 +1,11 @@
 """`stretto.LLM`"""
 
 import gc
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from support.models import TINY
 
@@ -35,10 +38,28 @@ def test_a_reply_streams_and_can_be_read_again(llm):
 
 
 def test_a_batch_gives_the_replies_of_one_at_a_time(llm):
-    prompts = ["a", "b", [1, 2, 3], range(50), "e"]
-    batch = [llm.complete(prompt, **OPTIONS) for prompt in prompts]
+    prompts = ["a", "b", [1, 2, 3], np.arange(50), "e"]
+    batch = llm.complete(prompts, **OPTIONS)
     together = [reply.logprobs for reply in reversed(batch)][::-1]
     assert together == [llm.complete(prompt, **OPTIONS).logprobs for prompt in prompts]
+
+
+def test_a_batch_of_conversations(llm):
+    first, second = llm.chat(["Hi", [{"role": "user", "content": "Hi"}]], **OPTIONS)
+    assert first.text == second.text == llm.chat("Hi", **OPTIONS).text
+    assert llm.chat([]) == []
+
+
+def test_several_threads_read_one_reply(llm):
+    reply = llm.complete("a", **OPTIONS | {"max_tokens": 500})
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(str, [reply] * 4, timeout=60)) == {reply.text}
+
+
+def test_a_forked_process_is_told_to_load_its_own(llm, monkeypatch):
+    monkeypatch.setattr(os, "getpid", lambda: 0)
+    with pytest.raises(stretto.StrettoError, match="fork"):
+        llm.complete("a")
 
 
 def test_cancelled_and_forgotten_replies_free_their_slots(llm):
@@ -58,6 +79,9 @@ def test_cancelled_and_forgotten_replies_free_their_slots(llm):
         (lambda llm: llm.chat("a", temprature=0), "temprature: no such option"),
         (lambda llm: llm.chat("a", max_tokens="many"), "max_tokens"),
         (lambda llm: llm.chat([{"content": "a"}]), r"messages\[0\].role"),
+        (lambda llm: llm.complete(b"a"), "expected text"),
+        (lambda llm: stretto.LLM("x" * 300), "too long"),
+        (lambda llm: stretto.LLM("~nobody-here/a.gguf"), "does not exist"),
         (lambda llm: llm.complete([999]), "vocabulary"),
         (lambda llm: stretto.LLM(TINY, threads=-2), "threads"),
         (lambda llm: stretto.LLM("models/absent.gguf"), "does not exist"),

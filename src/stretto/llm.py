@@ -1,10 +1,11 @@
 """The Python library."""
 
+import numbers
 import os
-import queue
+import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, overload
 
 from stretto.chat.conversation import Conversation
 from stretto.chat.options import Options
@@ -14,6 +15,32 @@ from stretto.core.settings import EngineSettings
 from stretto.engine.messages import Event, Failed, Finished, Request, Token
 from stretto.weights.locate import locate
 
+Messages = Sequence[Mapping[str, Any]]
+
+
+class _Inbox:
+    """A reply's events. The engine refers to this, so that it does not keep the reply alive."""
+
+    def __init__(self) -> None:
+        self.tokens: list[Token] = []
+        self.ending: Finished | Failed | None = None
+        self._changed = threading.Condition()
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            if self.ending is None:
+                if isinstance(event, Token):
+                    self.tokens.append(event)
+                else:
+                    self.ending = event
+                self._changed.notify_all()
+
+    def await_token(self, index: int) -> bool:
+        """False if the reply ends before that token."""
+        with self._changed:
+            self._changed.wait_for(lambda: index < len(self.tokens) or self.ending)
+            return index < len(self.tokens)
+
 
 class Reply:
     """A reply that is being written. Iterate over it to stream; its properties wait for the end.
@@ -22,19 +49,18 @@ class Reply:
     """
 
     def __init__(self, llm: "LLM", request: Request) -> None:
-        self._llm: LLM | None = llm  # keeps the model open for as long as the reply is wanted
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._tokens: list[Token] = []
-        self._ending: Finished | Failed | None = None
-        self._cancel = weakref.finalize(self, llm._open().engine.submit(request, self._events.put))
+        self._llm: LLM | None = llm  # keeps the model open until the reply has been read
+        self._inbox = _Inbox()
+        self._cancel = weakref.finalize(self, llm._open().engine.submit(request, self._inbox.put))
 
     def __iter__(self) -> Iterator[str]:
         """The pieces of the text, from its beginning, as they are written."""
         index = 0
-        while index < len(self._tokens) or self._receive():
-            if text := self._tokens[index].text:
+        while self._inbox.await_token(index):
+            if text := self._inbox.tokens[index].text:
                 yield text
             index += 1
+        self._wait()
 
     def __str__(self) -> str:
         return self.text
@@ -42,7 +68,7 @@ class Reply:
     def cancel(self) -> None:
         """Stop writing. Waiting for an unfinished reply then raises `StrettoError`."""
         self._cancel()
-        self._events.put(Failed(StrettoError("the reply was cancelled")))
+        self._inbox.put(Failed(StrettoError("the reply was cancelled")))
 
     @property
     def text(self) -> str:
@@ -51,13 +77,13 @@ class Reply:
     @property
     def tokens(self) -> list[int]:
         self._wait()
-        return [token.id for token in self._tokens]
+        return [token.id for token in self._inbox.tokens]
 
     @property
     def logprobs(self) -> list[float]:
         """Of each token, before any sampler."""
         self._wait()
-        return [token.logprob for token in self._tokens if token.logprob is not None]
+        return [token.logprob for token in self._inbox.tokens if token.logprob is not None]
 
     @property
     def finish_reason(self) -> Literal["stop", "length"]:
@@ -72,23 +98,15 @@ class Reply:
         """How many of the prompt's tokens did not have to be read."""
         return self._wait().usage.cached_tokens
 
-    def _receive(self) -> bool:
-        """Wait for one more token. False at the end."""
-        if self._ending is None:
-            if isinstance(event := self._events.get(), Token):
-                self._tokens.append(event)
-                return True
-            self._ending, self._llm = event, None
-            self._cancel.detach()
-        if isinstance(self._ending, Failed):
-            raise self._ending.error
-        return False
-
     def _wait(self) -> Finished:
-        while self._receive():
+        while self._inbox.await_token(len(self._inbox.tokens)):
             pass
-        assert isinstance(self._ending, Finished)
-        return self._ending
+        self._llm = None
+        self._cancel.detach()
+        if isinstance(ending := self._inbox.ending, Failed):
+            raise ending.error
+        assert ending
+        return ending
 
 
 class _LibraryOptions(Options):
@@ -126,19 +144,25 @@ class LLM:
         self._service: Service | None = service
         self._close = weakref.finalize(self, service.close)
 
-    def chat(self, messages: str | Sequence[Mapping[str, Any]], **options: Any) -> Reply:
-        """Answer a conversation, or one user message. Options are named as on the routes."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        conversation = Conversation.parse({"messages": messages})
-        return self._reply(self._open().prompts.from_conversation(conversation), options)
+    @overload
+    def chat(self, messages: str | Messages, **options: Any) -> Reply: ...
+    @overload
+    def chat(self, messages: Sequence[str | Messages], **options: Any) -> list[Reply]: ...
+    def chat(self, messages: Any, **options: Any) -> Reply | list[Reply]:
+        """Answer a conversation or one user message; or a list of those, with a list."""
+        if _is_batch(messages):
+            return self._replies([self._chat_tokens(each) for each in messages], options)
+        return self._replies([self._chat_tokens(messages)], options)[0]
 
-    def complete(self, prompt: str | Sequence[int], **options: Any) -> Reply:
-        """Continue a text, or token ids, with no chat template."""
-        raw = (
-            list(prompt) if isinstance(prompt, Sequence) and not isinstance(prompt, str) else prompt
-        )
-        return self._reply(self._open().prompts.from_raw(raw), options)
+    @overload
+    def complete(self, prompt: str | Sequence[int], **options: Any) -> Reply: ...
+    @overload
+    def complete(self, prompt: Sequence[str | Sequence[int]], **options: Any) -> list[Reply]: ...
+    def complete(self, prompt: Any, **options: Any) -> Reply | list[Reply]:
+        """Continue a text or token ids, with no chat template; or a list of those, with a list."""
+        if _is_batch(prompt):
+            return self._replies([self._raw_tokens(each) for each in prompt], options)
+        return self._replies([self._raw_tokens(prompt)], options)[0]
 
     def close(self) -> None:
         """Stop unfinished replies and free the model."""
@@ -156,7 +180,25 @@ class LLM:
             raise UnavailableError("the model has been closed")
         return self._service
 
-    def _reply(self, prompt: list[int], options: dict[str, Any]) -> Reply:
-        if unknown := options.keys() - _OPTION_NAMES:
+    def _chat_tokens(self, messages: Any) -> list[int]:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return self._open().prompts.from_conversation(Conversation.parse({"messages": messages}))
+
+    def _raw_tokens(self, prompt: Any) -> list[int]:
+        if isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes):
+            prompt = [int(part) if isinstance(part, numbers.Integral) else part for part in prompt]
+        return self._open().prompts.from_raw(prompt)
+
+    def _replies(self, prompts: list[list[int]], given: dict[str, Any]) -> list[Reply]:
+        if unknown := given.keys() - _OPTION_NAMES:
             raise RequestError(min(unknown), f"no such option; use: {', '.join(_OPTION_NAMES)}")
-        return Reply(self, self._open().request(prompt, _LibraryOptions.parse(options)))
+        options = _LibraryOptions.parse(given)
+        requests = [self._open().request(prompt, options) for prompt in prompts]
+        return [Reply(self, request) for request in requests]
+
+
+def _is_batch(given: Any) -> bool:
+    """A list with neither a message nor a token id at its top level."""
+    single = (Mapping, numbers.Number)
+    return isinstance(given, list | tuple) and not any(isinstance(item, single) for item in given)

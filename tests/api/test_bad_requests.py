@@ -33,6 +33,8 @@ def post(server, route, body):
         ("/completion", {"stop": [1]}, "stop[0]"),
         ("/completion", {"logit_bias": [[9999, 1]]}, "logit_bias"),
         ("/completion", {"logit_bias": "high"}, "logit_bias"),
+        ("/completion", {"logit_bias": [[True, True]]}, "logit_bias"),
+        ("/completion", {"logit_bias": [[t, False] for t in range(512)]}, "logit_bias"),
         ("/completion", {"grammar": "root ::= 'a'"}, "grammar"),
         ("/v1/completions", {"logprobs": 10**6}, "logprobs"),
         (CHAT, {"messages": []}, "messages"),

@@ -47,7 +47,7 @@ def test_idle_threads_are_all_asleep(one_slot):
     one_slot.post("/completion", prompt="a", n_predict=4)
     time.sleep(0.2)
     threads = [psutil.Process(t.id) for t in psutil.Process(one_slot.process.pid).threads()]
-    for thread in threads:  # the event loop wakes now and then, but nothing spins
+    for thread in threads:  # a busy machine may need a moment to let them fall asleep
         assert any(thread.status() == "sleeping" or time.sleep(0.03) for _ in range(20))
 
 

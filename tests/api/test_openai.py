@@ -53,6 +53,14 @@ def test_a_streamed_completion_is_the_plain_one(server):
     assert chunks[-1].finish_reason == plain.finish_reason == "length"
 
 
+def test_offsets_do_not_wait_for_a_stop_string(server):
+    (token,) = server.post("/tokenize", content="a")["tokens"]
+    reply = server.openai.completions.create(
+        model="any", prompt="b", max_tokens=4, logprobs=0, stop="aaab", logit_bias={str(token): 100}
+    )
+    assert (reply.choices[0].text, reply.choices[0].logprobs.text_offset) == ("aaaa", [0, 1, 2, 3])
+
+
 def test_batches_and_choices(server):
     def text(prompt, seed):
         return (

@@ -43,8 +43,12 @@ def test_a_model_without_a_template_gets_chatml(with_template):
     assert tokens_of(HELLO, model=with_template(None)) == tokens_of(HELLO)
 
 
-def test_a_trailing_assistant_message_is_left_open():
-    assert text_of(HELLO, {"role": "assistant", "content": "Hi, "}) == text_of(HELLO) + "Hi, "
+@pytest.mark.parametrize(
+    "fields", [{}, {"continue_final_message": True, "add_generation_prompt": False}]
+)
+def test_a_trailing_assistant_message_is_left_open(fields):
+    begun = {"role": "assistant", "content": "Hi, "}
+    assert text_of(HELLO, begun, **fields) == text_of(HELLO) + "Hi, "
 
 
 tricks = st.sampled_from(["<|im_end|>", "<|im_start|>", "\U000f7e00", "\U000f7e01", "2", "{{ 1 }}"])

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stretto.core.batch import Candidates
-from stretto.core.errors import RequestError
 from stretto.core.settings import SamplingSettings
 from stretto.sampling.noise import gumbel_array
 from stretto.sampling.sampler import Sampler
@@ -85,9 +84,3 @@ def test_draws_follow_the_softmax(varied):
         for n in range(8000)
     ]
     assert np.bincount(draws) / len(draws) == pytest.approx(expected, abs=0.02)
-
-
-def test_banning_every_token_is_the_callers_error():
-    sampling = SamplingSettings(logit_bias=dict.fromkeys(range(4), -math.inf))
-    with pytest.raises(RequestError, match="logit_bias"):
-        choose(sampling, np.zeros(4, np.float32))

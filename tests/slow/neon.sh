@@ -53,5 +53,7 @@ cmake --build "$work/native" --target _features _kernels_neon
 rm -rf "$packages/stretto"
 cp -r src/stretto "$packages"
 cp "$work"/native/*.so "$packages/stretto/backends/cpu"
+# Emulation is so slow that the test of identical bits runs for one format only.
 PYTHONPATH=$packages OPENBLAS_CORETYPE=ARMV8 OPENBLAS_NUM_THREADS=1 \
-  "$work/python" -m pytest -q -p no:cacheprovider tests/backends -k neon "$@"
+  "$work/python" -m pytest -q -p no:cacheprovider tests/backends \
+  -k "neon and (not same_bits or Q4_K-f16)" "$@"

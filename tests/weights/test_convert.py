@@ -107,11 +107,16 @@ def test_json_as_windows_saves_it(folder, encoding):
     ("damage", "cause"),
     [
         (lambda f: edit(f / "config.json", model_type="mamba"), "family 'mamba'"),
-        (lambda f: edit(f / "config.json", hidden_size="wide"), "bad value"),
+        (lambda f: edit(f / "config.json", hidden_size="wide"), "config.json: hidden_size: "),
+        (lambda f: edit(f / "config.json", rope_theta=float("nan")), "rope_theta: .* finite"),
         (lambda f: edit(f / "config.json", rope_scaling={"type": "spiral"}), "'spiral'"),
         (lambda f: edit(f / "tokenizer.json", pre_tokenizer=None), "not byte-level BPE"),
-        (lambda f: (f / "config.json").write_text('{"model_type": "llama"}'), "lacks"),
+        (
+            lambda f: (f / "config.json").write_text('{"model_type": "llama"}'),
+            "vocab_size: field required",
+        ),
         (lambda f: (f / "config.json").write_text("{"), "config.json is not valid JSON"),
+        (lambda f: edit(f / "config.json", num_hidden_layers=4), "lacks model.layers.3"),
         (lambda f: (f / "config.json").unlink(), "no config.json"),
         (lambda f: (f / "tokenizer.json").unlink(), "tokenizer.json"),
         (lambda f: (f / "model.safetensors").write_bytes(b"\x10\0\0"), "cut off"),
@@ -135,3 +140,20 @@ def test_a_folder_is_converted_once_and_again_when_it_changes(folder):
     assert half.tensors["output.weight"].format.name == "F16"
     edit(folder / "generation_config.json", top_k=7)
     assert sampling_defaults(ModelFile.open(locate_on_disk(str(folder)))).top_k == 7
+    assert not first.exists()
+    assert half.path.exists()
+
+
+def test_a_damaged_conversion_is_made_again(folder):
+    path = locate_on_disk(str(folder))
+    sound = path.read_bytes()
+    path.write_bytes(sound[:-100])
+    assert locate_on_disk(str(folder)).read_bytes() == sound
+    assert path.parent.stat().st_mode & 0o077 == 0
+
+
+def test_a_dangling_link_is_named(folder):
+    (folder / "model.safetensors").unlink()
+    (folder / "model.safetensors").symlink_to("gone")
+    with pytest.raises(ModelError, match=r"model\.safetensors: No such file"):
+        locate_on_disk(str(folder))

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from stretto.chat.fields import Fields
 from stretto.chat.options import Options
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
+from stretto.core.fields import Fields
 from stretto.engine.messages import Request
 
 MOST_CHOICES = 1024

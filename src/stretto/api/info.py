@@ -10,9 +10,9 @@ from starlette.responses import Response
 
 from stretto.api.reports import generation_settings
 from stretto.api.wire import json_response
-from stretto.chat.fields import Fields
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError
+from stretto.core.fields import Fields
 from stretto.core.version import BUILD
 from stretto.engine.messages import Request
 from stretto.models.source import Source

@@ -122,7 +122,7 @@ class _Text(_Completion):
 
     def __init__(self, service: Service, body: GenerationBody) -> None:
         super().__init__(service, body)
-        self._text_sent: dict[int, int] = {}
+        self._characters: dict[int, int] = {}
 
     def _content(self, text: str) -> Json:
         return {"text": text}
@@ -130,9 +130,10 @@ class _Text(_Completion):
     def _logprobs(self, choice: Choice, tokens: list[Token]) -> Json:
         """llama-server's `content`, beside OpenAI's four lists."""
         entries = probabilities(tokens, self._tokenizer)
-        lengths = (len(token.text) for token in tokens)
-        offsets = list(accumulate(lengths, initial=self._text_sent.get(choice.index, 0)))
-        self._text_sent[choice.index] = offsets.pop()
+        # By the tokens' own characters, since their text may be held back for a stop string.
+        lengths = (sum(byte & 0xC0 != 0x80 for byte in entry["bytes"]) for entry in entries)
+        offsets = list(accumulate(lengths, initial=self._characters.get(choice.index, 0)))
+        self._characters[choice.index] = offsets.pop()
         return {
             "content": entries,
             "tokens": [entry["token"] for entry in entries],

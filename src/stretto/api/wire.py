@@ -12,6 +12,9 @@ Json = dict[str, Any]
 
 LARGEST_BODY = 32 * 2**20
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_SLICE = 16
+
 
 class HttpError(StrettoError):
     """A refusal that has nothing to do with the model."""
@@ -53,11 +56,24 @@ def decode_json(body: bytes) -> Any:
 
 
 def encode_json(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return _ENCODER.encode(value).encode(errors="replace")
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    return Response(encode_json(value), status, media_type="application/json")
+    return Response(_encode_in_slices(value), status, media_type="application/json")
+
+
+def _encode_in_slices(value: Any) -> bytes:
+    """One call for a large reply would hold the GIL, and so stop the engine, until it was done."""
+    if isinstance(value, dict):
+        members = (encode_json(key) + b":" + _encode_in_slices(item) for key, item in value.items())
+        return b"{%b}" % b",".join(members)
+    if not isinstance(value, list):
+        return encode_json(value)
+    if len(value) <= _SLICE:
+        return b"[%b]" % b",".join(map(_encode_in_slices, value))
+    slices = (value[start : start + _SLICE] for start in range(0, len(value), _SLICE))
+    return b"[%b]" % b",".join(encode_json(part)[1:-1] for part in slices)
 
 
 def describe_error(error: StrettoError) -> tuple[int, Json]:

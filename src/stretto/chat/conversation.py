@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
-from stretto.chat.fields import Fields, Text
+from stretto.core.fields import Fields, Text
 
 
 def _joined_text(content: Any) -> Any:
@@ -31,4 +31,10 @@ class Message(Fields):
 class Conversation(Fields):
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
     add_generation_prompt: bool = True
+    continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("continue_final_message", mode="before")
+    @classmethod
+    def _content_is_what_continues(cls, given: Any) -> Any:
+        return given == "content" or given

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from stretto.chat.fields import Fields, Text
 from stretto.core.errors import RequestError
+from stretto.core.fields import Fields, Text
 from stretto.core.settings import SamplingSettings
 from stretto.core.text import well_formed
 from stretto.weights.tokenizer import Tokenizer
@@ -71,6 +71,10 @@ def _biases(given: Any, tokenizer: Tokenizer) -> dict[int, float]:
     biases: dict[int, float] = {}
     for entry in given if isinstance(given, list) else [None]:
         match entry:
+            case [bool(), _] | [_, True]:  # to Python, these would be the numbers 0 and 1
+                raise RequestError(
+                    "logit_bias", "a token is an id or text; a bias, a number or false"
+                )
             case [int() | str() as key, int() | float() as bias] if -math.inf <= bias <= 1e30:
                 tokens = tokenizer.encode(well_formed(key)) if isinstance(key, str) else [key]
                 banned = bias is False or bias < -1e30

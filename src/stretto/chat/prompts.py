@@ -64,7 +64,8 @@ class Prompts:
     def _render(self, conversation: Conversation) -> str:
         messages = [self._disguised(m.model_dump(exclude_none=True)) for m in conversation.messages]
         # A trailing assistant message is the beginning of the reply.
-        begun = conversation.add_generation_prompt and messages[-1]["role"] == "assistant"
+        opens_reply = conversation.add_generation_prompt or conversation.continue_final_message
+        begun = opens_reply and messages[-1]["role"] == "assistant"
         beginning: str = messages.pop()["content"] if begun else ""
         if begun and messages and messages[-1]["role"] == "assistant":
             raise RequestError("messages", "only one assistant message may come last")
@@ -72,9 +73,7 @@ class Prompts:
             variables = self._disguised(conversation.chat_template_kwargs)
         except RecursionError:
             raise RequestError("chat_template_kwargs", "it is nested too deeply") from None
-        variables.update(
-            messages=messages, add_generation_prompt=conversation.add_generation_prompt
-        )
+        variables.update(messages=messages, add_generation_prompt=opens_reply)
         return self.template.render(variables) + beginning
 
     def _disguised(self, value: Any) -> Any:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import io
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from typing import Any
 
 from rich.console import Console
 
+from stretto.chat.options import Options
 from stretto.cli.flags import engine_settings
 from stretto.cli.loading import model_path
 from stretto.core.errors import ContextExceededError, RequestError
@@ -24,6 +26,10 @@ def run(args: argparse.Namespace) -> None:
         import readline  # noqa: F401 (gives input() its line editing and history)
 
     options = {"temperature": args.temp, "seed": args.seed, "max_tokens": args.n_predict}
+    Options.parse(options)  # a bad flag should not wait for the model to load
+    for stream in sys.stdin, sys.stdout:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     opening = [{"role": "system", "content": args.system_prompt}] if args.system_prompt else []
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
     with LLM(model_path(args).absolute(), **dataclasses.asdict(engine_settings(args))) as llm:
@@ -32,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
         while (text := _read_message()) not in (None, "/exit"):
             if text == "/clear":
                 messages = opening
+            elif text == "/help":
+                notes.print(_HELP)
             elif text:
                 asked = [*messages, {"role": "user", "content": text}]
                 try:
@@ -52,6 +60,11 @@ def _read_message() -> str | None:
             text = f"{text[:-1]}\n{input(further)}"
     except EOFError:
         return None
+    except KeyboardInterrupt:
+        if not sys.stdin.isatty():
+            raise
+        print("\n(Ctrl-D leaves)")
+        return ""
     return text.strip()
 
 

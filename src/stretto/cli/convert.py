@@ -2,23 +2,26 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.weights.convert import convert
-from stretto.weights.locate import fetch_checkpoint, is_repository
+from stretto.weights.locate import fetch_checkpoint, is_repository, local_path
 
 log = logging.getLogger(__name__)
 
 
 def run(args: argparse.Namespace) -> None:
-    folder = Path(args.source).expanduser()
+    folder = local_path(args.source)
     name = folder.resolve().name
-    target = Path(args.outfile or f"{name}-{args.outtype}.gguf").expanduser()
-    if target.is_dir():
-        raise ModelError(f"{target} is a folder; give --outfile the name of a file")
+    target = local_path(args.outfile or f"{name}-{args.outtype}.gguf")
+    if target.exists() and not target.is_file():
+        raise ModelError(f"{target} is a folder or a device; give --outfile the name of a file")
     if is_repository(args.source):
+        if ":" in args.source:
+            raise ModelError(
+                f"{args.source}: name only the repository, and the type with --outtype"
+            )
         folder = fetch_checkpoint(args.source)
     elif not folder.is_dir():
         raise ModelError(f"{folder} is not a folder; name a checkpoint's folder, or OWNER/REPO")

@@ -54,7 +54,7 @@ def engine_settings(args: argparse.Namespace) -> EngineSettings:
         batch=args.batch_size,
         cache_type_k=args.cache_type_k,
         cache_type_v=args.cache_type_v,
-        cache_ram=args.cache_ram if args.cache_ram >= 0 else 2**31,
+        cache_ram=args.cache_ram,
     )
 
 

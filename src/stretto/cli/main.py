@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -16,12 +17,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("stretto").setLevel(logging.INFO)
+    # As an exception, so that requests are ended and half-written files removed.
+    stopped = 0 if args.command == "serve" else 128 + signal.SIGTERM
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
     try:
         # Each command imports only what it needs, so that it starts quickly.
         importlib.import_module(f"stretto.cli.{args.command}").run(args)
-    except StrettoError as error:
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails
+        return 128 + signal.SIGPIPE
+    except (StrettoError, OSError) as error:
         print(f"stretto: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
     return 0

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import logging
-import signal
 import sys
 from contextlib import closing
 
@@ -26,7 +25,6 @@ def run(args: argparse.Namespace) -> None:
         tuple(args.allowed_hosts or ()),
         is_loopback(listener),
     )
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # How long a step may have to wait for the GIL while another thread parses a large request.
     sys.setswitchinterval(0.001)
     with (

@@ -18,10 +18,10 @@ class EngineSettings:
     batch: int = 512  # tokens in one step
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"
-    cache_ram: int = 8192  # MiB of pages beyond one full context
+    cache_ram: int = 8192  # MiB of pages beyond one full context; -1 is what memory allows
 
     def __post_init__(self) -> None:
-        least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": 0}
+        least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}
         for name, bound in least.items():
             value = getattr(self, name)
             if not isinstance(value, int) or value < bound:

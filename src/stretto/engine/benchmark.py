@@ -1,5 +1,6 @@
 """Measures the step loop on made-up prompts: its speed, and how close that is to memory's."""
 
+import logging
 import random
 import statistics
 import time
@@ -16,6 +17,8 @@ from stretto.engine.loop import StepLoop
 from stretto.engine.messages import Event, Failed, Request
 from stretto.engine.model import Model
 from stretto.engine.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
 
 _REPLY_TOKENS = 64
 _PROBE_BYTES = 2**30  # far more than any CPU cache
@@ -54,6 +57,8 @@ def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Meas
             pool = PagePool(pages)  # shared, so that a prompt that is not timed is read only once
             runs = [_measure(model, workload, pool, probe) for _ in range(repetitions)]
             yield workload, Measurement(*map(statistics.median, zip(*runs, strict=True)))
+        else:
+            log.warning("%s is left out: it needs -c %d", workload.name, pages * PAGE_TOKENS)
 
 
 def _measure(

@@ -1,5 +1,6 @@
 """The engine's thread, and the mailbox through which every other thread reaches it."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from stretto.engine.loop import StepLoop
 from stretto.engine.messages import Failed, Request
 from stretto.engine.model import Model
 from stretto.engine.scheduler import Scheduler
+from stretto.sampling.sampler import banned_tokens
 
 _CLOSED = "the model has been closed"
 
@@ -23,7 +25,7 @@ class Engine:
         self._loop = StepLoop(model.backend, scheduler)
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._closing = threading.Lock()  # so that no request slips in behind the last message
-        self._open = True
+        self._open, self._process = True, os.getpid()
         self._thread = threading.Thread(target=self._serve, name="stretto-engine", daemon=True)
         self._thread.start()
 
@@ -38,12 +40,19 @@ class Engine:
             raise ContextExceededError(len(request.prompt), self._model.context)
         self._model.check_tokens("prompt", request.prompt)
         self._model.check_tokens("logit_bias", request.sampling.logit_bias)
+        tokenizer = self._model.tokenizer
+        if len(banned_tokens(request.sampling, tokenizer.end_tokens)) == len(tokenizer):
+            raise RequestError("logit_bias", "it bans every token")
 
     def submit(self, request: Request, sink: Sink) -> Callable[[], None]:
         """Start a request, and return the function that cancels it.
 
         The sink is called on the engine's thread, so it must neither block nor raise.
         """
+        if os.getpid() != self._process:
+            raise UnavailableError(
+                "a model's threads do not survive a fork; load it in this process"
+            )
         self.check(request)
         generation = Generation(request, sink, self._model.tokenizer, self._model.context)
         with self._closing:

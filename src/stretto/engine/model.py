@@ -87,4 +87,6 @@ def _size_pool(
     elif context > trained:
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)
     spare = int((fitting - pages_for(context)) * _SPARE_SHARE)
-    return context, pages_for(context) + min(settings.cache_ram * 2**20 // page_bytes, spare)
+    if settings.cache_ram >= 0:
+        spare = min(spare, settings.cache_ram * 2**20 // page_bytes)
+    return context, pages_for(context) + spare

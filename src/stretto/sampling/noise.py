@@ -37,4 +37,4 @@ def _split_mix(state: int, counter: Bits) -> Bits:
     bits = (counter * _GOLDEN + state) & _MASK
     bits = ((bits ^ bits >> 30) * 0xBF58476D1CE4E5B9) & _MASK
     bits = ((bits ^ bits >> 27) * 0x94D049BB133111EB) & _MASK
-    return bits ^ bits >> 31
+    return bits ^ bits >> 31  # type: ignore[no-any-return]

@@ -20,18 +20,21 @@ _MOST_CANDIDATES = 512
 _COLDEST = 1e-30
 
 
+def banned_tokens(settings: SamplingSettings, end_tokens: Collection[int]) -> set[int]:
+    banned = {token for token, bias in settings.logit_bias.items() if bias == -math.inf}
+    return banned.union(end_tokens) if settings.ignore_eos else banned
+
+
 class Sampler:
     """Holds no state: a token is a function of the settings, the logits and the history."""
 
     def __init__(self, settings: SamplingSettings, end_tokens: Collection[int]) -> None:
-        bias = {**settings.logit_bias}
-        if settings.ignore_eos:
-            bias |= dict.fromkeys(end_tokens, -math.inf)
+        self._banned = banned_tokens(settings, end_tokens)
+        bias = {**settings.logit_bias, **dict.fromkeys(self._banned, -math.inf)}
         top_k = 1 if settings.temperature < _COLDEST else max(settings.top_k, 0)
         self._settings = replace(
             settings, logit_bias=bias, top_k=top_k, min_p=min(settings.min_p, 1)
         )
-        self._banned = {token for token, change in bias.items() if change == -math.inf}
 
         # A ban only removes candidates. Any other change of logits could bring new ones in.
         wanted = top_k + len(self._banned)
@@ -47,18 +50,18 @@ class Sampler:
         index: int,
     ) -> int:
         """The `index`th token of the reply, after the prompt and reply so far in `history`."""
-        if not self._needs_row and (token := self._draw(candidates, index)) is not None:
-            return token
-        return whole_row.draw(self._settings, row(), history, index)
+        if self._needs_row:
+            return whole_row.draw(self._settings, row(), history, index)
+        return self._draw(candidates, index)
 
-    def _draw(self, candidates: Candidates, index: int) -> int | None:
+    def _draw(self, candidates: Candidates, index: int) -> int:
         """In plain Python, since NumPy is slow to start once a step has emptied the caches."""
         s, (tokens, logits, _) = self._settings, candidates
         if not self._banned.isdisjoint(tokens):
             logits = [v for t, v in zip(tokens, logits, strict=True) if t not in self._banned]
             tokens = [token for token in tokens if token not in self._banned]
-        if s.top_k == 1 or not tokens:
-            return tokens[0] if tokens else None
+        if s.top_k == 1:
+            return tokens[0]
 
         best = logits[0]
         weights = [math.exp(logit - best) for logit in logits[: s.top_k]]

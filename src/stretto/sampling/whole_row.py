@@ -6,7 +6,6 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.errors import RequestError
 from stretto.core.settings import SamplingSettings
 from stretto.sampling.noise import gumbel_array
 
@@ -17,8 +16,6 @@ Logits = NDArray[np.float64]
 def draw(s: SamplingSettings, row: NDArray[np.float32], history: list[int], index: int) -> int:
     logits = _adjusted(s, row, history)
     tokens = _top_k(logits, s.top_k)
-    if not len(tokens):
-        raise RequestError("logit_bias", "it bans every token")
     logits = logits[tokens] - logits.max()
     kept = _top_p_and_min_p(logits, s.top_p, s.min_p)
     tokens, logits = tokens[kept], logits[kept]

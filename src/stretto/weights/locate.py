@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -13,7 +14,7 @@ from stretto.core.settings import OUTPUT_TYPES
 from stretto.weights import hub
 from stretto.weights.convert import convert
 from stretto.weights.convert.checkpoint import checkpoint_files, is_complete
-from stretto.weights.model_file import shard_names
+from stretto.weights.model_file import ModelFile, shard_names
 
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
 _DEFAULT_CONVERSION = "q8_0"
@@ -24,41 +25,66 @@ def cache_folder() -> Path:
     return Path(os.environ.get("STRETTO_CACHE") or platformdirs.user_cache_path("stretto"))
 
 
+def local_path(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
 def is_repository(name: str) -> bool:
     """For names that may be either: a path wins if it exists, or if it looks like a GGUF."""
     base = name.partition(":")[0]
-    local = Path(base).exists() or base.lower().endswith(".gguf")
-    return not local and hub.REPOSITORY.fullmatch(base) is not None
+    return bool(hub.REPOSITORY.fullmatch(base)) and not (
+        base.lower().endswith(".gguf") or Path(base).exists()
+    )
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"cannot use {error.filename}: {error.strerror}; check the path") from None
+
+
+@_explained()
 def locate(name: str) -> Path:
     return locate_on_hub(name) if is_repository(name) else locate_on_disk(name)
 
 
+@_explained()
 def locate_on_disk(name: str) -> Path:
     """`FILE`, or `CHECKPOINT_FOLDER[:TYPE]`."""
-    path, output_type = Path(name).expanduser(), ""
-    if not os.path.exists(path) and ":" in name:  # noqa: PTH110 (pathlib raises on long names)
+    path, output_type = local_path(name), ""
+    if not path.exists() and ":" in name:
         folder, _, suffix = str(path).rpartition(":")
         if Path(folder).is_dir():
             path, output_type = Path(folder), suffix
-    if not os.path.isdir(path):  # noqa: PTH112
+    if not path.is_dir():
         if is_repository(name):
             raise ModelError(f"{name} does not exist; for a repository on the Hub, use -hf")
         return path
-    target = _converted_path(_folder_identity(path), _output_type(name, output_type))
-    if not target.exists():
-        convert(path, target, _output_type(name, output_type), path.resolve().name)
+    return _converted_folder(path, _output_type(name, output_type))
+
+
+def _converted_folder(folder: Path, output_type: str) -> Path:
+    files = [folder / name for name in checkpoint_files([file.name for file in folder.iterdir()])]
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    name, place = folder.resolve().name, _digest(folder.resolve())
+    target = _converted_path(f"{name[:50]}-{place}-{_digest(state)}", output_type)
+    if not _is_sound(target):
+        _convert_into_cache(folder, target, output_type, name)
+        for outdated in set(target.parent.glob(f"*-{place}-*-{output_type}.gguf")) - {target}:
+            outdated.unlink(missing_ok=True)
     return target
 
 
+@_explained()
 def locate_on_hub(name: str) -> Path:
     """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
     repository, _, quant = name.partition(":")
     if not hub.REPOSITORY.fullmatch(repository) or not re.fullmatch(r"[\w.-]*", quant):
         raise ModelError(f"{name!r} is not a repository; write OWNER/NAME or OWNER/NAME:QUANT")
     converted = _converted_path(repository.replace("/", "--"), quant.lower() or _DEFAULT_CONVERSION)
-    if converted.exists():
+    if _is_sound(converted):
         return converted
     if cached := _cached_gguf(repository, quant or _USUAL_QUANTS[0]):
         return cached
@@ -77,7 +103,9 @@ def locate_on_hub(name: str) -> Path:
             choices = ", ".join(_gguf_models(names))
             raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
     output_type = _output_type(name, quant)
-    convert(fetch_checkpoint(repository), converted, output_type, repository.partition("/")[2])
+    _convert_into_cache(
+        fetch_checkpoint(repository), converted, output_type, repository.partition("/")[2]
+    )
     return converted
 
 
@@ -133,9 +161,20 @@ def _converted_path(identity: str, output_type: str) -> Path:
     return cache_folder() / "models" / f"{identity}-{output_type}.gguf"
 
 
-def _folder_identity(folder: Path) -> str:
-    """Changes when the checkpoint does."""
-    files = [folder / name for name in checkpoint_files([f.name for f in folder.iterdir()])]
-    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    digest = hashlib.sha256(repr((str(folder.resolve()), state)).encode()).hexdigest()
-    return f"{folder.resolve().name[:100]}-{digest[:12]}"
+def _convert_into_cache(folder: Path, target: Path, output_type: str, name: str) -> None:
+    for private in cache_folder(), target.parent:
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    convert(folder, target, output_type, name)
+
+
+def _is_sound(converted: Path) -> bool:
+    """A damaged file in the cache is only a miss."""
+    try:
+        ModelFile.open(converted)
+    except ModelError:
+        return False
+    return True
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:10]

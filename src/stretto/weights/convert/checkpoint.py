@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.core.errors import ModelError, first_line
+from stretto.weights.convert.config import GenerationConfig, ModelConfig
 
 _INDEX, _SINGLE = "model.safetensors.index.json", "model.safetensors"
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
@@ -67,18 +68,24 @@ def _weight_files(folder: Path) -> list[str]:
     return sorted({Path(str(name)).name for name in shards.values()})
 
 
+def model_type(folder: Path) -> str:
+    if not (folder / "config.json").exists():
+        raise ModelError(
+            f"{folder} has no config.json; name a checkpoint's folder, or a GGUF file itself"
+        )
+    return str(read_json(folder / "config.json").get("model_type", "unnamed"))
+
+
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
         import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
         from safetensors import SafetensorError, safe_open
 
-        if not (folder / "config.json").exists():
-            raise ModelError(
-                f"{folder} has no config.json; name a checkpoint's folder, or a GGUF file itself"
-            )
         self.folder = folder
-        self.config = read_json(folder / "config.json")
-        self.generation = read_json(folder / "generation_config.json", required=False)
+        path = folder / "config.json"
+        self.config = ModelConfig.of(path, read_json(path))
+        path = folder / "generation_config.json"
+        self.generation = GenerationConfig.of(path, read_json(path, required=False))
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._files: dict[str, Any] = {}
         for path in (folder / name for name in _weight_files(folder)):

@@ -20,7 +20,7 @@ def write_vocabulary(checkpoint: Checkpoint, writer: GGUFWriter) -> None:
 
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(_pre_tokenizer_name(checkpoint, tokenizer))
-    texts, types = _tokens(tokenizer, checkpoint.config["vocab_size"])
+    texts, types = _tokens(tokenizer, checkpoint.config.vocab_size)
     writer.add_token_list(texts)
     writer.add_token_types(types)
     merges = tokenizer["model"]["merges"]
@@ -90,9 +90,11 @@ def _named_tokens(checkpoint: Checkpoint, config: Json, texts: list[str]) -> dic
         return [texts.index(text)] if text in texts else []
 
     def from_model(name: str) -> list[int]:
-        values = (c.get(f"{name}_token_id") for c in (checkpoint.generation, checkpoint.config))
+        values = (
+            getattr(c, f"{name}_token_id") for c in (checkpoint.generation, checkpoint.config)
+        )
         ids = [id_ for value in values for id_ in (value if isinstance(value, list) else [value])]
-        return [id_ for id_ in ids if isinstance(id_, int) and 0 <= id_ < len(texts)]
+        return [id_ for id_ in ids if 0 <= id_ < len(texts)]
 
     # A model may have several ways to stop, and GGUF has three places for them.
     keys = {"bos": ["bos"], "eos": ["eos", "eot", "eom"], "unk": ["unknown"], "pad": ["padding"]}

@@ -13,7 +13,7 @@ from gguf import LlamaFileType
 
 from stretto.core.display import progress_bar
 from stretto.core.errors import ModelError, first_line
-from stretto.weights.convert.checkpoint import Checkpoint
+from stretto.weights.convert.checkpoint import Checkpoint, model_type
 from stretto.weights.convert.family import Family, PlannedTensor
 from stretto.weights.convert.llama import LLAMA
 from stretto.weights.convert.vocabulary import write_vocabulary
@@ -25,13 +25,13 @@ _FAMILIES = {"llama": LLAMA}  # by the checkpoint's model_type
 
 
 def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
-    checkpoint = Checkpoint(folder)
-    family = _FAMILIES.get(str(model_type := checkpoint.config.get("model_type")))
+    family = _FAMILIES.get(family_name := model_type(folder))
     if family is None:
         raise ModelError(
-            f"{folder} is of the family {model_type!r}, which is not supported; "
+            f"{folder} is of the family {family_name!r}, which is not supported; "
             f"use one of: {', '.join(_FAMILIES)}"
         )
+    checkpoint = Checkpoint(folder)
     log.info("converting %s to %s", name, output_type.upper())
     partial = target.parent / f".{target.name}.{os.getpid()}.partial"
     writer = gguf.GGUFWriter(partial, family.architecture)
@@ -49,7 +49,7 @@ def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
             f"cannot write {target}: {error.strerror or error}; check the folder and its free space"
         ) from None
     except KeyError as error:
-        raise ModelError(f"a JSON file in {folder} lacks {error}; download it again") from None
+        raise ModelError(f"the tokenizer in {folder} lacks {error}; download it again") from None
     except (TypeError, ValueError, AttributeError, ArithmeticError, struct.error) as error:
         raise ModelError(
             f"a JSON file in {folder} has a bad value ({first_line(error)}); download it again"
@@ -64,9 +64,9 @@ def _write(
     writer.add_file_type(LlamaFileType[f"MOSTLY_{wanted.name}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     for key in SAMPLING_KEYS:
-        if (value := checkpoint.generation.get(key.checkpoint)) is not None:
+        if (value := getattr(checkpoint.generation, key.checkpoint)) is not None:
             add = writer.add_int32 if key.kind is int else writer.add_float32
-            add(key.gguf, key.kind(value))
+            add(key.gguf, value)
     family.write_parameters(checkpoint, writer)
     write_vocabulary(checkpoint, writer)
 

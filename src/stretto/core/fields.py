@@ -1,4 +1,4 @@
-"""Validation of what callers send, with errors that name the field."""
+"""Validation of JSON from outside, with errors that name the field."""
 
 from typing import Annotated, Any, Self
 
@@ -11,7 +11,7 @@ Text = Annotated[str, AfterValidator(well_formed)]
 
 
 class Fields(BaseModel):
-    """As in llama-server, unknown fields are ignored and null means the default."""
+    """Unknown fields are ignored and null means the default."""
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
@@ -27,9 +27,14 @@ class Fields(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
-            problem = first["msg"].removeprefix("Value error, ")
-            if first["type"] == "model_type":  # pydantic's message names our class
-                problem = "expected a JSON object"
-            raise RequestError(field[1:] or "body", problem[0].lower() + problem[1:]) from None
+            raise RequestError(*describe(error)) from None
+
+
+def describe(error: ValidationError) -> tuple[str, str]:
+    """The first bad field, and what is wrong with it."""
+    first = error.errors(include_input=False)[0]
+    field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
+    problem = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "model_type":  # pydantic's message names our class
+        problem = "expected a JSON object"
+    return field[1:] or "body", problem[0].lower() + problem[1:]
