@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from stretto.cli.flags import build_parser
+from stretto.cli.startup import long_lived_objects
 from stretto.core.errors import StrettoError
 
 
@@ -21,8 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     stopped = 0 if args.command == "serve" else 128 + signal.SIGTERM
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
     try:
-        # Each command imports only what it needs, so that it starts quickly.
-        importlib.import_module(f"stretto.cli.{args.command}").run(args)
+        _command(args.command).run(args)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails
         return 128 + signal.SIGPIPE
@@ -32,3 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def _command(name: str) -> ModuleType:
+    """Each command imports only what it needs, so that it starts quickly."""
+    with long_lived_objects():
+        return importlib.import_module(f"stretto.cli.{name}")

@@ -1,10 +1,9 @@
 """`stretto serve`"""
 
 import argparse
-import gc
 import logging
 import sys
-from contextlib import closing
+from contextlib import ExitStack
 
 from stretto.api.guard import Access
 from stretto.api.listener import is_loopback, listen, url_of
@@ -12,6 +11,7 @@ from stretto.api.server import HttpServer
 from stretto.chat.service import Service
 from stretto.cli.flags import api_keys, engine_settings
 from stretto.cli.loading import model_path
+from stretto.cli.startup import long_lived_objects
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ def run(args: argparse.Namespace) -> None:
     )
     # How long a step may have to wait for the GIL while another thread parses a large request.
     sys.setswitchinterval(0.001)
-    with (
-        HttpServer(listener, access) as server,
-        closing(Service.load(model_path(args), settings, args.alias or args.hf_repo)) as service,
-    ):
-        gc.freeze()  # or each full collection would walk the vocabulary, in the middle of a step
+    with ExitStack() as running:
+        with long_lived_objects():
+            server = running.enter_context(HttpServer(listener, access))
+            service = Service.load(model_path(args), settings, args.alias or args.hf_repo)
+        running.callback(service.close)
         server.offer(service)
         model = service.model
         log.info("%s: %s, context %d", service.name, model.backend.name, model.context)
