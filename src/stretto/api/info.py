@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from stretto.api.reports import generation_settings
 from stretto.api.wire import json_response
+from stretto.chat.options import RANDOM_SEED
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError
 from stretto.core.fields import Fields
@@ -19,7 +20,6 @@ from stretto.models.source import Source
 
 _STARTED = int(time.time())
 _BPE = 2  # llama.cpp's number for the vocabulary type
-_RANDOM_SEED = 2**32 - 1
 
 
 def health(service: Service) -> Response:
@@ -57,7 +57,7 @@ def models(service: Service) -> Response:
 
 def props(service: Service) -> Response:
     model, template = service.model, service.prompts.template
-    params = generation_settings(Request([], service.defaults)) | {"seed": _RANDOM_SEED}
+    params = generation_settings(Request([], service.defaults)) | {"seed": RANDOM_SEED}
     return json_response(
         {
             "default_generation_settings": {"params": params, "n_ctx": model.context},

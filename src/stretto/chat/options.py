@@ -14,7 +14,7 @@ from stretto.core.text import well_formed
 from stretto.weights.tokenizer import Tokenizer
 
 MOST_LOGPROBS = 512
-_RANDOM_SEEDS = (-1, 2**32 - 1)
+RANDOM_SEED = 2**32 - 1  # how llama-server reports -1, and accepts it back
 
 Limit = Annotated[int, Field(ge=-1)]
 Penalty = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -59,7 +59,7 @@ class Options(Fields):
 
     def sampling(self, defaults: SamplingSettings, tokenizer: Tokenizer) -> SamplingSettings:
         given = {field.name: getattr(self, field.name) for field in fields(SamplingSettings)}
-        given["seed"] = secrets.randbits(31) if self.seed in _RANDOM_SEEDS else self.seed
+        given["seed"] = secrets.randbits(31) if self.seed in (-1, RANDOM_SEED) else self.seed
         given["logit_bias"] = _biases(self.logit_bias or {}, tokenizer)
         return replace(defaults, **{name: v for name, v in given.items() if v is not None})
 

@@ -28,9 +28,10 @@ def run(args: argparse.Namespace) -> None:
     # How long a step may have to wait for the GIL while another thread parses a large request.
     sys.setswitchinterval(0.001)
     with ExitStack() as running:
+        server = running.enter_context(HttpServer(listener, access))
+        path = model_path(args)
         with long_lived_objects():
-            server = running.enter_context(HttpServer(listener, access))
-            service = Service.load(model_path(args), settings, args.alias or args.hf_repo)
+            service = Service.load(path, settings, args.alias or args.hf_repo)
         running.callback(service.close)
         server.offer(service)
         model = service.model
