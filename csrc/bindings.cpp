@@ -8,7 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "ops/candidates.h"
+#include "ops/draw.h"
 #include "ops/ops.h"
 #include "runtime/bandwidth.h"
 
@@ -35,31 +35,53 @@ Matrix::Bytes to_bytes(const std::optional<ByteArray>& array) {
 }
 
 using SpanTuple = std::tuple<std::vector<int>, int, std::vector<int>, int>;
-using CandidatesTuple = std::tuple<std::vector<int>, std::vector<float>, float>;
+using DrawTuple = std::tuple<uint64_t, int, int, double, double, double, std::vector<int>>;
+using CandidatesTuple = std::tuple<std::vector<int>, std::vector<float>, float, int>;
 
 // All of a step in one call, so that Python gives up the GIL and takes it back only once.
 std::vector<CandidatesTuple> run_step(Plan& plan, std::vector<SpanTuple> tuples, PageCache& cache,
                                       const std::vector<std::pair<int, int>>& copies,
-                                      const Buffer& logits, int wanted) {
-  require(wanted > 0, "a step needs at least one candidate");
+                                      const Buffer& logits, int wanted,
+                                      std::vector<std::optional<DrawTuple>> draws) {
   const Stopwatch stopwatch;
+  require(wanted >= 0 && (draws.empty() || draws.size() == tuples.size()), "bad sampling");
+  struct Output {
+    std::optional<Draw> draw;
+    int position, count, drawn = -1;
+    Candidates best{};
+  };
   std::vector<Span> spans;
-  for (auto& [tokens, start, pages, outputs] : tuples) {
-    spans.push_back({std::move(tokens), start, std::move(pages), outputs});
+  std::vector<Output> outputs;
+  for (auto& [tokens, start, pages, count] : tuples) {
+    std::optional<Draw> draw;
+    if (!draws.empty() && draws[spans.size()]) {
+      draw = std::apply([](auto&... fields) { return Draw{fields...}; }, *draws[spans.size()]);
+      require(draw->top_k > 0 && draw->top_k <= kMostDrawCandidates, "bad sampling");
+    }
+    const int end = start + int(tokens.size());
+    for (int position = std::max(end - count, start); position < end; position++) {
+      outputs.push_back(
+          {draw, position + 1, std::max(wanted, draw ? draw->candidates_needed() : 1)});
+    }
+    spans.push_back({std::move(tokens), start, std::move(pages), count});
   }
   for (const auto& [from, to] : copies) cache.copy(plan.workers(), from, to);
   plan.run(spans);
 
-  std::vector<Candidates> rows(logits.rows());
-  for (Candidates& row : rows) row.tokens.reserve(wanted), row.logits.reserve(wanted);
-  plan.workers().run(logits.rows(), [&](int row, int) {
-    select_candidates(logits.row(row), logits.width(), wanted, rows[row]);
+  require(int(outputs.size()) <= logits.rows(), "the plan has too few outputs");
+  for (Output& output : outputs) output.best.reserve(output.count);
+  plan.workers().run(int(outputs.size()), [&](int row, int) {
+    Output& output = outputs[row];
+    select_candidates(logits.row(row), logits.width(), output.count, output.best);
+    if (output.draw) output.drawn = output.draw->choose(output.best, output.position);
+    output.best.keep(wanted);
   });
-  plan.seconds += stopwatch.seconds();
   std::vector<CandidatesTuple> out;
-  for (auto& [tokens, values, log_total] : rows) {
-    out.emplace_back(std::move(tokens), std::move(values), log_total);
+  for (Output& output : outputs) {
+    auto& [tokens, values, log_total] = output.best;
+    out.emplace_back(std::move(tokens), std::move(values), log_total, output.drawn);
   }
+  plan.seconds += stopwatch.seconds();
   return out;
 }
 

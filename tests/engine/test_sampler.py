@@ -1,25 +1,33 @@
 """The sampler against a plain statement of its definition."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.models import cpu, write_gguf
 
-from stretto.core.batch import Candidates
+from stretto.core.batch import Batch, Span
 from stretto.core.settings import SamplingSettings
-from stretto.sampling.noise import gumbel_array
+from stretto.sampling.noise import gumbel
 from stretto.sampling.sampler import Sampler
+from stretto.weights.model_file import ModelFile
 
 END = 3
 
 
-def choose(sampling, row, history=(), index=0, surplus=0):
-    sampler = Sampler(sampling, {END})
-    best = np.argsort(-row, kind="stable")[: sampler.candidates_wanted + surplus]
-    candidates = Candidates(best.tolist(), row[best].tolist(), 0.0)
-    return sampler.choose(candidates, row.copy, list(history), index)
+ROWS = np.random.default_rng(0).normal(0, 2, (200, 700)).astype(np.float32)
+ROWS[:, :10] += 4
+
+
+@pytest.fixture(scope="module")
+def backend(tmp_path_factory):
+    """Its logits after token i are ROWS[i]."""
+    path = write_gguf(tmp_path_factory.mktemp("rows") / "rows.gguf", {}, {"rows": ROWS})
+    table = ModelFile.open(path).tensors["rows"]
+    return cpu(SimpleNamespace(forward=lambda ops: ops.embed(table)))
 
 
 def by_definition(s, row, history, index):
@@ -39,7 +47,7 @@ def by_definition(s, row, history, index):
         p = np.exp(logits[tokens] - logits.max())
         tokens = tokens[: np.argmax(np.cumsum(p / p.sum()) >= s.top_p) + 1]
     tokens = tokens[np.exp(logits[tokens] - logits.max()) >= s.min_p]
-    return tokens[np.argmax(logits[tokens] / s.temperature + gumbel_array(s.seed, index, tokens))]
+    return tokens[np.argmax(logits[tokens] / s.temperature + gumbel(s.seed, index, tokens))]
 
 
 @settings(max_examples=600)
@@ -58,29 +66,27 @@ def by_definition(s, row, history, index):
         ignore_eos=st.booleans(),
         seed=st.integers(-(2**70), 2**70),
     ),
-    st.lists(st.integers(0, 12)),
-    st.integers(0, 1000),
-    st.integers(0, 30),
+    st.lists(st.integers(0, 12), min_size=1),
+    st.integers(0, len(ROWS) - 1),
+    st.integers(0, 50),
 )
-def test_chain_follows_its_definition(sampling, history, index, surplus):
-    row = np.random.default_rng(index).normal(0, 2, 700).astype(np.float32)
-    row[:10] += 4
-    assert choose(sampling, row, history, index, surplus) == by_definition(
-        sampling, row, history, index
-    )
+def test_chain_follows_its_definition(backend, sampling, prompt, index, alternatives):
+    sampler, history = Sampler(sampling, {END}, len(prompt)), prompt + [5] * index
+    expected = by_definition(sampling, ROWS[index], history, index)
+    assert sampler.choose(ROWS[index], history) == expected
+    span = Span([index], len(history) - 1, [], 1)
+    (found,) = backend.run(Batch([span], [], alternatives, [sampler.draw]))
+    assert found.drawn == (expected if sampler.draw else -1)
+    assert len(found.tokens) == alternatives
 
 
 @pytest.mark.parametrize("varied", ["seed", "index"])
 def test_draws_follow_the_softmax(varied):
     expected = np.array([0.5, 0.25, 0.15, 0.1])
     row = (2 * np.log(expected)).astype(np.float32)
-    draws = [
-        choose(
-            SamplingSettings(2, 0, 1, 0, seed=n * (varied == "seed")),
-            row,
-            (),
-            n * (varied == "index"),
-        )
-        for n in range(8000)
-    ]
+
+    def draw(seed=0, index=0):
+        return Sampler(SamplingSettings(2, 0, 1, 0, seed=seed), {END}, 0).choose(row, [0] * index)
+
+    draws = [draw(**{varied: n}) for n in range(8000)]
     assert np.bincount(draws) / len(draws) == pytest.approx(expected, abs=0.02)

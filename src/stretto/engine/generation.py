@@ -24,9 +24,9 @@ class Generation:
             list(request.prompt), request.tenant if request.cache_prompt else None
         )
         self._request, self._tokenizer, self._context = request, tokenizer, context
-        self._sampler = Sampler(request.sampling, tokenizer.end_tokens)
+        self._sampler = Sampler(request.sampling, tokenizer.end_tokens, len(request.prompt))
         self._text = TextStream(request.stop)
-        self.candidates_wanted = max(self._sampler.candidates_wanted, request.top_logprobs or 0)
+        self.draw, self.candidates_wanted = self._sampler.draw, request.top_logprobs or 0
         self._cached = 0
         self._started = self._first_token = 0.0
 
@@ -44,9 +44,8 @@ class Generation:
         if request.max_tokens == 0:
             return Finished("limit", "", self._usage())
 
-        token = self._sampler.choose(
-            candidates, whole_row, tokens, len(tokens) - len(request.prompt)
-        )
+        if (token := candidates.drawn) < 0:
+            token = self._sampler.choose(whole_row(), tokens)
         tokens.append(token)
         usage = self._usage()
         reason = self._reason_to_end(token, usage.reply_tokens)
@@ -70,7 +69,7 @@ class Generation:
         """From the raw logits, before any sampler."""
         if (count := self._request.top_logprobs) is None:
             return None, []
-        ids, logits, total = candidates
+        ids, logits, total, _ = candidates
         own = logits[ids.index(token)] if token in ids else float(whole_row()[token])
         best = zip(ids[:count], logits, strict=False)
         return own - total, [(id_, logit - total) for id_, logit in best]

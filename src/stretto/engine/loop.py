@@ -44,8 +44,9 @@ class StepLoop:
     def _run(self, work: list[Work], copies: list[tuple[int, int]]) -> None:
         generations = [self._generations[item.sequence] for item in work]
         wanted = max(generation.candidates_wanted for generation in generations)
+        draws = [generation.draw for generation in generations]
         try:
-            rows = self._backend.run(Batch([item.span for item in work], copies, wanted))
+            rows = self._backend.run(Batch([item.span for item in work], copies, wanted, draws))
         except Exception as error:
             if len(work) == 1:
                 self._end(generations[0], _failure(error))

@@ -3,8 +3,6 @@
 The largest of logit + noise is a draw from the softmax of the logits.
 """
 
-from collections.abc import Iterable
-from math import log
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,19 +15,14 @@ _MASK = 2**64 - 1
 _UNIT = 2.0**-52
 
 
-def gumbel_list(seed: int, index: int, tokens: Iterable[int]) -> list[float]:
-    stream = _stream(seed, index)
-    return [-log(-log(((_split_mix(stream, token) >> 12) + 0.5) * _UNIT)) for token in tokens]
+def noise_key(seed: int) -> int:
+    return _split_mix(seed, 1)
 
 
-def gumbel_array(seed: int, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
-    bits = _split_mix(_stream(seed, index), tokens.astype(np.uint64))
+def gumbel(seed: int, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
+    bits = _split_mix(_split_mix(noise_key(seed), index), tokens.astype(np.uint64))
     noise: NDArray[np.float64] = -np.log(-np.log(((bits >> 12) + 0.5) * _UNIT))
     return noise
-
-
-def _stream(seed: int, index: int) -> int:
-    return _split_mix(_split_mix(seed, 1), index)
 
 
 def _split_mix(state: int, counter: Bits) -> Bits:

@@ -1,18 +1,16 @@
 """The sampler chain, in llama-server's order: bias, penalties, top-k, top-p, min-p, temperature."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.batch import Candidates
+from stretto.core.batch import Draw
 from stretto.core.settings import SamplingSettings
 from stretto.sampling import whole_row
-from stretto.sampling.noise import gumbel_list
+from stretto.sampling.noise import noise_key
 
 # Past this many, selecting candidates in the back end is slower than working on the whole row.
 _MOST_CANDIDATES = 512
@@ -28,51 +26,23 @@ def banned_tokens(settings: SamplingSettings, end_tokens: Collection[int]) -> se
 class Sampler:
     """Holds no state: a token is a function of the settings, the logits and the history."""
 
-    def __init__(self, settings: SamplingSettings, end_tokens: Collection[int]) -> None:
-        self._banned = banned_tokens(settings, end_tokens)
-        bias = {**settings.logit_bias, **dict.fromkeys(self._banned, -math.inf)}
+    def __init__(
+        self, settings: SamplingSettings, end_tokens: Collection[int], prompt_tokens: int
+    ) -> None:
+        banned = banned_tokens(settings, end_tokens)
+        bias = {**settings.logit_bias, **dict.fromkeys(banned, -math.inf)}
         top_k = 1 if settings.temperature < _COLDEST else max(settings.top_k, 0)
-        self._settings = replace(
-            settings, logit_bias=bias, top_k=top_k, min_p=min(settings.min_p, 1)
-        )
+        s = replace(settings, logit_bias=bias, top_k=top_k, min_p=min(settings.min_p, 1))
+        self._settings, self._prompt_tokens = s, prompt_tokens
 
         # A ban only removes candidates. Any other change of logits could bring new ones in.
-        wanted = top_k + len(self._banned)
-        reorders = settings.penalizes or len(bias) > len(self._banned)
-        self._needs_row = reorders or not top_k or wanted > _MOST_CANDIDATES
-        self.candidates_wanted = 1 if self._needs_row else wanted
+        reorders = s.penalizes or len(bias) > len(banned)
+        self.draw: Draw | None = None
+        if top_k and top_k + len(banned) <= _MOST_CANDIDATES and not reorders:
+            self.draw = Draw(
+                noise_key(s.seed), prompt_tokens, top_k, s.top_p, s.min_p, s.temperature, [*banned]
+            )
 
-    def choose(
-        self,
-        candidates: Candidates,
-        row: Callable[[], NDArray[np.float32]],
-        history: list[int],
-        index: int,
-    ) -> int:
-        """The `index`th token of the reply, after the prompt and reply so far in `history`."""
-        if self._needs_row:
-            return whole_row.draw(self._settings, row(), history, index)
-        return self._draw(candidates, index)
-
-    def _draw(self, candidates: Candidates, index: int) -> int:
-        """In plain Python, since NumPy is slow to start once a step has emptied the caches."""
-        s, (tokens, logits, _) = self._settings, candidates
-        if not self._banned.isdisjoint(tokens):
-            logits = [v for t, v in zip(tokens, logits, strict=True) if t not in self._banned]
-            tokens = [token for token in tokens if token not in self._banned]
-        if s.top_k == 1:
-            return tokens[0]
-
-        best = logits[0]
-        weights = [math.exp(logit - best) for logit in logits[: s.top_k]]
-        kept = len(weights)
-        if s.top_p < 1:
-            mass = list(accumulate(weights))
-            kept = bisect_left(mass, s.top_p * mass[-1]) + 1
-        while weights[kept - 1] < s.min_p:
-            kept -= 1
-        if kept == 1:
-            return tokens[0]
-        noise = gumbel_list(s.seed, index, tokens[:kept])
-        scores = [(v - best) / s.temperature + g for v, g in zip(logits, noise, strict=False)]
-        return tokens[scores.index(max(scores))]
+    def choose(self, row: NDArray[np.float32], history: list[int]) -> int:
+        """The token after the prompt and the reply so far, if the back end has drawn none."""
+        return whole_row.draw(self._settings, row, history, len(history) - self._prompt_tokens)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.core.settings import SamplingSettings
-from stretto.sampling.noise import gumbel_array
+from stretto.sampling.noise import gumbel
 
 Ids = NDArray[np.int64]
 Logits = NDArray[np.float64]
@@ -21,7 +21,7 @@ def draw(s: SamplingSettings, row: NDArray[np.float32], history: list[int], inde
     tokens, logits = tokens[kept], logits[kept]
     if len(tokens) == 1:
         return int(tokens[0])
-    return int(tokens[(logits / s.temperature + gumbel_array(s.seed, index, tokens)).argmax()])
+    return int(tokens[(logits / s.temperature + gumbel(s.seed, index, tokens)).argmax()])
 
 
 def _adjusted(s: SamplingSettings, row: NDArray[np.float32], history: list[int]) -> Logits:

@@ -39,8 +39,8 @@ class CpuBackend:
         self._cache.allocate(pages)
 
     def run(self, batch: Batch) -> list[Candidates]:
-        spans, copies, wanted = batch
-        rows = self._plan.run(spans, self._cache, copies, self._logits.buffer, wanted)
+        spans, copies, wanted, draws = batch
+        rows = self._plan.run(spans, self._cache, copies, self._logits.buffer, wanted, draws)
         return [Candidates(*row) for row in rows]
 
     def logits(self, row: int) -> Floats:
