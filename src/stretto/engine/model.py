@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,6 @@ class Model:
 def load_model(path: Path, settings: EngineSettings) -> Model:
     file = ModelFile.open(path)
     network = build_network(file, settings.context)
-    tokenizer = Tokenizer(file)
     available = available_memory()
     room = available - file.size - _WORKING_MEMORY
     if room <= 0:
@@ -52,7 +52,9 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
     try:
-        with progress_bar("loading", file.size) as progress:
+        # Repacking mostly waits for fresh memory, and neither job holds the GIL for long.
+        with ThreadPoolExecutor(1) as helper, progress_bar("loading", file.size) as progress:
+            tokenizer = helper.submit(Tokenizer, file)
             backend = CpuBackend(network, settings, progress.update)
         context, pages = _size_pool(
             settings, Source(file).trained_context, backend.page_bytes, room
@@ -67,7 +69,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         ) from None
     if not math.isfinite(trial.log_total):
         raise file.corrupt("some of its weights are not numbers")
-    return Model(file, tokenizer, backend, settings, context, pages)
+    return Model(file, tokenizer.result(), backend, settings, context, pages)
 
 
 def _size_pool(
