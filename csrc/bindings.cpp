@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "matrix/catalog.h"
 #include "ops/draw.h"
 #include "ops/ops.h"
 #include "runtime/bandwidth.h"

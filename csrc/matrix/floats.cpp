@@ -1,4 +1,5 @@
 // Kernels for F32, F16 and BF16 weights. A block is one column, and inputs stay in float32.
+#include "matrix/catalog.h"
 #include "matrix/sweep.h"
 
 namespace STRETTO_NS {

@@ -52,9 +52,4 @@ struct FormatKernels {
   void (*multiply)(const StripProduct& product);
 };
 
-extern const FormatKernels kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K;
-
-inline constexpr const FormatKernels* kFormats[] = {&kF32,  &kF16,  &kBF16, &kQ8_0, &kQ4_0,
-                                                    &kQ5_0, &kQ5_1, &kQ4_K, &kQ5_K, &kQ6_K};
-
 }  // namespace STRETTO_NS

@@ -1,5 +1,7 @@
 #include "matrix/matrix.h"
 
+#include "matrix/catalog.h"
+
 namespace STRETTO_NS {
 namespace {
 

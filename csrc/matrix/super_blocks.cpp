@@ -1,4 +1,5 @@
 // Kernels for the formats with blocks of 256.
+#include "matrix/catalog.h"
 #include "matrix/quantized.h"
 
 namespace STRETTO_NS {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from stretto.core.errors import StrettoError
 
-CACHE_TYPES = ("f16", "q8_0")
+CACHE_TYPES = ("f16", "bf16", "q8_0", "q4_0")
 OUTPUT_TYPES = ("f16", "bf16", "q8_0", "q4_0")  # of a conversion
 MOST_THREADS = 1024
 
@@ -30,7 +30,9 @@ class EngineSettings:
             raise StrettoError(f"threads must be at most {MOST_THREADS}, not {self.threads}")
         for kind in self.cache_type_k, self.cache_type_v:
             if kind not in CACHE_TYPES:
-                raise StrettoError(f"cache type {kind!r} is not supported; use f16 or q8_0")
+                raise StrettoError(
+                    f"cache type {kind!r} is not supported; use one of: {', '.join(CACHE_TYPES)}"
+                )
 
 
 @dataclass(frozen=True)
