@@ -34,7 +34,9 @@ def test_every_end_of_turn_token_ends_a_reply():
 
 
 @pytest.mark.skipif(not VECTORS.exists(), reason="needs llama.cpp's tokenizer test vectors")
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder"])
+@pytest.mark.parametrize(
+    "name", ["gpt-2", "starcoder", "deepseek-coder", "llama-spm", "phi-3", "bert-bge"]
+)
 def test_vectors_of_llama_cpp(name):
     path = VECTORS / f"ggml-vocab-{name}.gguf"
     tokenizer = Tokenizer(ModelFile.open(path))
