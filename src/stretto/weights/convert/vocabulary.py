@@ -42,10 +42,14 @@ def write_vocabulary(checkpoint: Checkpoint, writer: GGUFWriter) -> None:
         adds = role in framing if framing else bool(config.get(f"add_{role}_token"))
         metadata[f"tokenizer.ggml.add_{role}_token"] = adds
     for key, value in metadata.items():
-        if value is not None:
+        if isinstance(value, bytes):
+            writer.add_array(key, value)
+        elif value is not None:
             writer.add_key_value(key, value, GGUFValueType.get_type(value))
 
     known = framing | {"unk": _unknown(tokenizer)}
+    if kind == Kind.WORDPIECE:  # llama.cpp closes its texts with the separator
+        known["sep"] = framing.get("eos", -1)
     for name, token in _named_tokens(checkpoint, config, texts, known).items():
         writer.add_uint32(f"tokenizer.ggml.{name}_token_id", token)
     if template := _chat_template(checkpoint, config):

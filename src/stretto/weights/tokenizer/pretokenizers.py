@@ -52,7 +52,7 @@ _QWEN35 = _rule(
     rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
 )
 _LAGUNA = PreTokenizer(
-    (Cut(r"(?:\r?\n)+(?!\r?\n)", "merged_with_next"), *_SINGLE_DIGITS.cuts), adds_bos=True
+    (Cut(r"(?:\r?\n)+", "merged_with_next"), *_SINGLE_DIGITS.cuts), adds_bos=True
 )
 
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
@@ -94,9 +94,8 @@ _NAMES = {
     _SINGLE_DIGITS: "stablelm2 megrez kormo hunyuan solar-open grok-2",
     _QWEN35._replace(composes=True): "qwen35",
     _TEKKEN: "tekken pixtral",
-    _O200K._replace(whole_words=True): "gpt-4o llama4",
+    _O200K: "gpt-4o llama4 kanana2 talkie",
     _O200K._replace(composes=True): "minimax-m2",
-    _O200K: "kanana2 talkie",
     _LAGUNA: "laguna",
     _DEEPSEEK_CODER: "deepseek-coder",
     _DEEPSEEK_V2: "deepseek-llm",
