@@ -209,6 +209,11 @@ def test_long_runs_take_no_quadratic_time(keys):
         assert time.process_time() - start < 2, unit
 
 
+def test_a_million_spaces_are_encoded():
+    tokenizer, text = from_keys(BYTE_BPE | {"pre": "qwen35"}), " " * 1_200_000 + "!"
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
 @pytest.mark.parametrize(
     ("keys", "change", "cause"),
     [

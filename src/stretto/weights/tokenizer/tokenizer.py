@@ -18,6 +18,7 @@ _LLAMA_CPP_TYPES = {
     Kind.WORDPIECE: 3,
     Kind.UNIGRAM: 4,
 }
+_ALWAYS_FITS = 100_000
 # Unicode's white space. Python's has four control characters more.
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -124,7 +125,16 @@ class Tokenizer:
         if_missing = self._prefix == "missing" or (self._prefix == "first" and before is None)
         if self._prefix == "always" or (if_missing and text[0] not in (" ", SPACE_MARK)):
             text = f" {text}"
-        return self._encoder.encode(text).ids
+        return self._encode_plain(text)
+
+    def _encode_plain(self, text: str) -> list[int]:
+        try:
+            return self._encoder.encode(text).ids
+        except ValueError:  # some rules overflow the regex engine's stack on a million spaces
+            if len(text) < _ALWAYS_FITS:
+                raise
+            half = len(text) // 2
+            return self._encode_plain(text[:half]) + self._encode_plain(text[half:])
 
 
 def _literals(vocabulary: Vocabulary, control: frozenset[int]) -> dict[str, int]:
