@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.models import FORMATS, all_logits, cpu, random_llama
+from support.models import all_logits, cpu, random_llama
+from support.weights import FORMATS
 
 from stretto.cache.pool import PagePool
 from stretto.core.batch import Batch, pages_for
