@@ -3,73 +3,66 @@
 
 #include <span>
 
-#include "matrix/formats.h"
+#include "matrix/layout.h"
 
 namespace STRETTO_NS {
 
-template <class Format>
-inline constexpr int kGroupColumns = Format::kColumns / Format::kGroups;
+// Turns block `index` of each row on its side, and keeps the file's order.
+template <class Format, class Block>
+void transpose_block(const StripSource& rows, size_t index, Block& to) {
+  using Factor = typename Format::Factor;
+  for (int row = 0; row < kStripRows; row++) {
+    const std::byte* words = rows[row] + index * (sizeof to / kStripRows);
+    const std::byte* factors = words + (Format::kFactorsFirst ? 0 : 4 * Block::kWords);
+    words += Format::kFactorsFirst ? sizeof(Factor) * Format::kFactors : 0;
+    for (int i = 0; i < Format::kFactors; i++) {
+      to.factors[i][row] = load<Factor>(factors + sizeof(Factor) * i);
+    }
+    for (int i = 0; i < Block::kWords; i++) to.words[i][row] = load<uint32_t>(words + 4 * i);
+  }
+}
 
+// The codes that stand for a format's kValues.
 template <class Format>
-inline constexpr int kGroupSteps = kGroupColumns<Format> / 4;
+inline constexpr ByteTable kCodeTable = [] {
+  ByteTable table = Format::kValues;
+  for (int8_t& value : table) value = int8_t(value + Format::kZero);
+  return table;
+}();
 
 // As the weights stay in memory.
 template <class Format>
 struct Stored {
-  static constexpr int kGroupWords = kGroupSteps<Format> * Format::kBits / 8;
-  using Block = StripBlock<Format::kHalves, Format::kScaleWords + Format::kGroups * kGroupWords>;
-  static constexpr size_t kRowBytes = sizeof(Block) / kStripRows;
+  static constexpr int kRunWords = Format::kRunSteps * Format::kBits / 8;
+  using Block = StripBlock<typename Format::Factor, Format::kFactors,
+                           Format::kScaleWords + Format::kRuns * kRunWords>;
 
   static auto scales(const Block& block, int panel) {
-    return Format::scales({block.halves[0] + panel * kLanes}, {block.words[0] + panel * kLanes});
+    return Format::scales({block.factors[0] + panel * kLanes}, {block.words[0] + panel * kLanes});
   }
-  static Words codes(const Block& block, int panel, size_t group, int step) {
-    const uint32_t* words = block.words[Format::kScaleWords + group * kGroupWords];
-    return Codes<Format::kBits>::unpack({words + panel * kLanes}, step);
+  static Words codes(const Block& block, int panel, size_t run, int step) {
+    const uint32_t* words = block.words[Format::kScaleWords + run * kRunWords];
+    const Words codes = Codes<Format::kBits>::unpack({words + panel * kLanes}, step);
+    if constexpr (requires { Format::kValues; }) return look_up(kCodeTable<Format>, codes);
+    return codes;
   }
 
   [[gnu::flatten]] static void pack(const StripSource& rows, int blocks, std::byte* strip) {
     for (int index = 0; index < blocks; index++) {
-      Block& to = reinterpret_cast<Block*>(strip)[index];
-      uint32_t words[Block::kWords][kStripRows];  // in the file's order
-      for (int row = 0; row < kStripRows; row++) {
-        const std::byte* from = rows[row] + index * kRowBytes;
-        const std::byte* halves = from + (Format::kHalvesFirst ? 0 : 4 * Block::kWords);
-        from += Format::kHalvesFirst ? 2 * Block::kHalves : 0;
-        for (int i = 0; i < Block::kHalves; i++) to.halves[i][row] = load<Half>(halves + 2 * i);
-        for (int i = 0; i < Block::kWords; i++) words[i][row] = load<uint32_t>(from + 4 * i);
-      }
-      std::memcpy(to.words, words[Format::kScalesAt], Format::kScaleWords * sizeof words[0]);
-      for (int group = 0; group < Format::kGroups; group++) {
+      Block from, &to = reinterpret_cast<Block*>(strip)[index];
+      transpose_block<Format>(rows, index, from);
+      std::memcpy(to.factors, from.factors, sizeof to.factors);
+      std::memcpy(to.words, from.words[Format::kScalesAt],
+                  Format::kScaleWords * sizeof to.words[0]);
+      for (int run = 0; run < Format::kRuns; run++) {
         for (int lane = 0; lane < kStripRows; lane += kLanes) {
-          Words steps[kGroupSteps<Format>];
-          unroll<kGroupSteps<Format>>(
-              [&](auto step) { steps[step] = Format::codes({words[0] + lane}, group, step); });
-          unroll<kGroupWords>([&](auto word) {
-            store(to.words[Format::kScaleWords + group * kGroupWords + word] + lane,
+          Words steps[Format::kRunSteps];
+          unroll<Format::kRunSteps>(
+              [&](auto step) { steps[step] = Format::codes({from.words[0] + lane}, run, step); });
+          unroll<kRunWords>([&](auto word) {
+            store(to.words[Format::kScaleWords + run * kRunWords + word] + lane,
                   Codes<Format::kBits>::pack(steps, word));
           });
-        }
-      }
-    }
-  }
-
-  static void read_row(const std::byte* strip, int row, int blocks, float* to) {
-    const int panel = row / kLanes, lane = row % kLanes;
-    for (const Block& block : std::span(reinterpret_cast<const Block*>(strip), blocks)) {
-      const auto all = scales(block, panel);
-      for (int group = 0; group < Format::kGroups; group++) {
-        float scale = all.scale[lane], minimum = 0;
-        if constexpr (Format::kHasMinimum) minimum = all.minimum[lane];
-        if constexpr (Format::kGroups > 1) scale *= int16_t(all.groups[group][lane]);
-        if constexpr (Format::kGroups > 1 && Format::kHasMinimum) {
-          const int slot = Format::minimum_slot(group);
-          minimum *= uint16_t(all.minima[slot / 2][lane] >> slot % 2 * 16);
-        }
-        for (int step = 0; step < kGroupSteps<Format>; step++) {
-          const uint32_t four = codes(block, panel, group, step)[lane];
-          for (int i = 0; i < 4; i++)
-            *to++ = scale * int8_t((four >> 8 * i) - Format::kZero) + minimum;
         }
       }
     }
@@ -77,28 +70,55 @@ struct Stored {
 };
 
 // The very same codes and scales laid out plainly, for a strip that many tokens will pass over.
-template <class Format>
+template <class Shape>
 struct Unpacked {
   struct Block {
-    typename Format::Scales scales[kPanels];
-    Words codes[Format::kGroups][kGroupSteps<Format>][kPanels];
+    typename Shape::Scales scales[kPanels];
+    Words codes[Shape::kRuns][Shape::kRunSteps][kPanels];
   };
 
   static const auto& scales(const Block& block, int panel) { return block.scales[panel]; }
-  static Words codes(const Block& block, int panel, size_t group, int step) {
-    return block.codes[group][step][panel];
+  static Words codes(const Block& block, int panel, size_t run, int step) {
+    return block.codes[run][step][panel];
   }
 
-  [[gnu::flatten]] static void unpack(const typename Stored<Format>::Block& from, Block& to) {
-    unroll<kPanels>([&](auto panel) { to.scales[panel] = Stored<Format>::scales(from, panel); });
-    for (int group = 0; group < Format::kGroups; group++) {
-      unroll<kGroupSteps<Format>>([&](auto step) {
-        unroll<kPanels>([&](auto panel) {
-          to.codes[group][step][panel] = Stored<Format>::codes(from, panel, group, step);
-        });
+  template <class Source>
+  [[gnu::flatten]] static void unpack(const typename Source::Block& from, Block& to) {
+    unroll<kPanels>([&](auto panel) { to.scales[panel] = Source::scales(from, panel); });
+#pragma GCC unroll 1
+    for (size_t run = 0; run < Shape::kRuns; run++) {
+      // All are read before any is written, so that steps can share their work.
+      unroll<kPanels>([&](auto panel) {
+        Words steps[Shape::kRunSteps];
+        unroll<Shape::kRunSteps>(
+            [&](auto step) { steps[step] = Source::codes(from, panel, run, step); });
+        unroll<Shape::kRunSteps>([&](auto step) { to.codes[run][step][panel] = steps[step]; });
       });
     }
   }
 };
+
+template <class Shape, class Source>
+void read_quantized_row(const std::byte* strip, int row, int blocks, float* to) {
+  const int panel = row / kLanes, lane = row % kLanes;
+  for (const auto& block :
+       std::span(reinterpret_cast<const typename Source::Block*>(strip), blocks)) {
+    const auto all = Source::scales(block, panel);
+#pragma GCC unroll 1
+    for (int step = 0; step < Shape::kColumns / 4; step++) {
+      const int group = step / Shape::kGroupSteps;
+      float scale = all.scale[lane], minimum = 0;
+      if constexpr (Shape::kHasMinimum) minimum = all.minimum[lane];
+      if constexpr (Shape::kGroups > 1) scale *= int16_t(all.groups[group][lane]);
+      if constexpr (Shape::kGroups > 1 && Shape::kHasMinimum) {
+        const int slot = Shape::minimum_slot(group);
+        minimum *= uint16_t(all.minima[slot / 2][lane] >> slot % 2 * 16);
+      }
+      const uint32_t four =
+          Source::codes(block, panel, step / Shape::kRunSteps, step % Shape::kRunSteps)[lane];
+      for (int i = 0; i < 4; i++) *to++ = scale * int8_t((four >> 8 * i) - Shape::kZero) + minimum;
+    }
+  }
+}
 
 }  // namespace STRETTO_NS

@@ -5,9 +5,12 @@
 
 namespace STRETTO_NS {
 
-extern const FormatKernels kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K;
+extern const FormatKernels kF32, kF16, kBF16;
+extern const FormatKernels kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kIQ4_NL, kMXFP4;
+extern const FormatKernels kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K, kIQ4_XS;
 
-inline constexpr const FormatKernels* kFormats[] = {&kF32,  &kF16,  &kBF16, &kQ8_0, &kQ4_0,
-                                                    &kQ5_0, &kQ5_1, &kQ4_K, &kQ5_K, &kQ6_K};
+inline constexpr const FormatKernels* kFormats[] = {
+    &kF32,    &kF16,   &kBF16, &kQ8_0, &kQ4_0, &kQ4_1, &kQ5_0, &kQ5_1,
+    &kIQ4_NL, &kMXFP4, &kQ2_K, &kQ3_K, &kQ4_K, &kQ5_K, &kQ6_K, &kIQ4_XS};
 
 }  // namespace STRETTO_NS

@@ -8,12 +8,12 @@
 
 namespace STRETTO_NS {
 
-// One block of each row of a strip: halves, words of group scales, then the codes of each group.
-template <int kHalfCount, int kWordCount>
+// One block of each row of a strip: its factors, words of group scales, then the codes of each run.
+template <class Factor, int kFactors, int kWordCount>
 struct StripBlock {
-  static constexpr int kHalves = kHalfCount, kWords = kWordCount;
+  static constexpr int kWords = kWordCount;
 
-  Half halves[kHalves][kStripRows];
+  Factor factors[kFactors][kStripRows];
   uint32_t words[kWords][kStripRows];
 };
 
@@ -28,15 +28,22 @@ struct PanelWords {
   Words bits(size_t index, int shift) const {
     return (*this)[index] >> shift & (0x01010101u * ((1 << kWidth) - 1));
   }
+
+  // kWidth bits, starting at bit `first` of all the words.
+  template <int kWidth>
+  Words field(size_t first) const {
+    return (*this)[first / 32] >> int(first % 32) & ((1 << kWidth) - 1);
+  }
 };
 
 struct PanelHalves {
   const Half* first;
 
   Floats operator[](size_t index) const { return load_halves(first + index * kStripRows); }
+  Words bits(size_t index) const { return load_shorts(first + index * kStripRows); }
 };
 
-// The codes of one group, by their width. A step is four columns. `unpack` gives one step's codes,
+// The codes of one run, by their width. A step is four columns. `unpack` gives one step's codes,
 // a byte each; `pack` gives one word, from the codes of all steps.
 template <int kBits>
 struct Codes;
@@ -53,6 +60,29 @@ struct Codes<4> {
     return (steps[2 * word] & 0x0f0f0f0f) | (steps[2 * word + 1] & 0x0f0f0f0f) << 4;
   }
   static Words unpack(PanelWords words, int step) { return words.bits<4>(step / 2, step % 2 * 4); }
+};
+
+template <>
+struct Codes<2> {
+  static Words pack(const Words* steps, int word) {
+    steps += 4 * word;
+    return steps[0] | steps[1] << 2 | steps[2] << 4 | steps[3] << 6;
+  }
+  static Words unpack(PanelWords words, int step) { return words.bits<2>(step / 4, step % 4 * 2); }
+};
+
+// Eight steps: six lie whole in a nibble each, and the last two in the bits that they leave.
+template <>
+struct Codes<3> {
+  static Words pack(const Words* steps, int word) {
+    return Codes<4>::pack(steps, word) | (Codes<4>::pack(steps, 3) << (3 - word) & 0x88888888);
+  }
+  static Words unpack(PanelWords words, int step) {
+    if (step < 6) return words.bits<3>(step / 2, step % 2 * 4);
+    const Words last =
+        (words[0] >> 3 & 0x11111111) | (words[1] >> 2 & 0x22222222) | (words[2] >> 1 & 0x44444444);
+    return last >> step % 2 * 4 & 0x07070707;
+  }
 };
 
 // Eight steps: a word with their fifth bits, then four words of nibbles.

@@ -13,94 +13,103 @@ namespace STRETTO_NS {
 // From this many passes on, unpacking a strip once beats unpacking it in every pass.
 inline constexpr int kManyPasses = 5;
 
-// One token's inputs to one block, as bytes, with the sums that the format's offsets need.
-template <class Format>
+// One token's inputs to one block, as bytes, with the sums that the shape's offsets need.
+template <class Shape>
 struct InputBlock {
-  int8_t codes[Format::kColumns];
+  int8_t codes[Shape::kColumns];
   float scale;
   union {
-    int32_t seeds[Format::kGroups];  // -kZero * sum: a group's partial sum starts from it
-    int16_t sums[Format::kGroups];   // for minima per group
-    float total;                     // for one minimum per block
+    int32_t seeds[Shape::kGroups];  // -kZero * sum: a group's partial sum starts from it
+    int16_t sums[Shape::kGroups];   // for minima per group
+    float total;                    // for one minimum per block
   };
 };
 
-template <class Format>
+template <class Shape>
 [[gnu::flatten]] void quantize_inputs(const float* x, int blocks, std::byte* to, int tile_tokens) {
-  static_assert(Format::kZero == 0 || !Format::kHasMinimum);
-  auto* out = reinterpret_cast<InputBlock<Format>*>(to);
-  for (int block = 0; block < blocks; block++, x += Format::kColumns, out += tile_tokens) {
-    const Floats magnitude = largest_magnitude<Format::kColumns>(x);
+  auto* out = reinterpret_cast<InputBlock<Shape>*>(to);
+  for (int block = 0; block < blocks; block++, x += Shape::kColumns, out += tile_tokens) {
+    const Floats magnitude = largest_magnitude<Shape::kColumns>(x);
     const Floats factor = byte_factor(magnitude);
     out->scale = magnitude[0] * (1.f / 127);
-    for (int group = 0; group < Format::kGroups; group++) {
+    for (int group = 0; group < Shape::kGroups; group++) {
       Ints sum{};
-      unroll<kGroupColumns<Format> / kLanes>([&](auto vector) {
-        const int column = group * kGroupColumns<Format> + vector * kLanes;
+      unroll<Shape::kGroupColumns / kLanes>([&](auto vector) {
+        const int column = group * Shape::kGroupColumns + vector * kLanes;
         const Ints codes = round_to_ints(load<Floats>(x + column) * factor);
         store_bytes(out->codes + column, codes);
         sum += codes;
       });
-      if constexpr (Format::kZero != 0) {
+      if constexpr (Shape::kZero != 0) {
         const Ints pairs = sum_lanes<4>(sum + swap_lanes<1>(sum));
-        out->seeds[group] = as_partial(-Format::kZero * pairs[0], -Format::kZero * pairs[2]);
-      } else if constexpr (Format::kHasMinimum && Format::kGroups > 1) {
-        out->sums[Format::minimum_slot(group)] = int16_t(sum_lanes(sum)[0]);
-      } else if constexpr (Format::kHasMinimum) {
+        out->seeds[group] = as_partial(-Shape::kZero * pairs[0], -Shape::kZero * pairs[2]);
+      } else if constexpr (Shape::kHasMinimum && Shape::kGroups > 1) {
+        out->sums[Shape::minimum_slot(group)] = int16_t(sum_lanes(sum)[0]);
+      } else if constexpr (Shape::kHasMinimum) {
         out->total = float(sum_lanes(sum)[0]) * out->scale;
       }
     }
   }
 }
 
-// kPasses is the fewest passes that will share the prefetching of a strip.
-template <class Format, class Source, int kPasses, bool kBypass = false>
+// Loops and not `unroll`, which compiles a body for each output and takes twice as long.
+template <int kTokens, class Body>
+void each_output(Body&& body) {
+#pragma GCC unroll 8
+  for (int token = 0; token < kTokens; token++) {
+#pragma GCC unroll 2
+    for (int panel = 0; panel < kPanels; panel++) body(token, panel);
+  }
+}
+
+// The cache lines to prefetch in each run, if at least `passes` passes share a strip's.
+template <class Shape, class Source>
+constexpr int lines_per_run(int passes) {
+  return divide_up<int>(sizeof(typename Source::Block), Shape::kRuns * passes * kCacheLine);
+}
+
+template <class Shape, class Source, int kLines, bool kBypass = false>
 struct QuantizedKernel {
   using Block = typename Source::Block;
-  using Input = InputBlock<Format>;
-  using Scales = typename Format::Scales;
+  using Input = InputBlock<Shape>;
+  using Scales = typename Shape::Scales;
 
-  static constexpr int kLinesPerGroup = divide_up<int>(sizeof(typename Stored<Format>::Block),
-                                                       Format::kGroups * kPasses * kCacheLine);
-  static constexpr bool kFullBytes = Format::kBits == 8;
-  static constexpr int kSteps = kGroupSteps<Format>;
-  static constexpr int kLargestCode = Format::kZero ? Format::kZero : (1 << Format::kBits) - 1;
+  static constexpr bool kFullBytes = Shape::kFullBytes;
+  static constexpr int kSteps = Shape::kRunSteps, kGroupSteps = Shape::kGroupSteps;
   static constexpr int kPartialSteps =
-      kFullBytes ? kSteps : std::min(kSteps, steps_per_partial(kLargestCode));
-  static_assert(kSteps % kPartialSteps == 0 && (Format::kZero == 0 || kPartialSteps == kSteps));
-
-  template <int kTokens, class Body>
-  static void each_output(Body&& body) {
-    unroll<kTokens>([&](auto token) { unroll<kPanels>([&](auto panel) { body(token, panel); }); });
-  }
+      kFullBytes ? kGroupSteps : std::min(kGroupSteps, steps_per_partial(Shape::kLargestCode));
+  static_assert(kGroupSteps % kPartialSteps == 0 &&
+                (Shape::kZero == 0 || kPartialSteps == kGroupSteps));
 
   template <int kTokens>
-  static void add_group(const Block* w, const Scales* const* scales, const Input* x, size_t group,
-                        const Prefetcher& ahead, Ints (&dots)[kTokens][kPanels]) {
+  static void add_run(const Block* w, const Scales* const* scales, const Input* x, size_t run,
+                      const Prefetcher& ahead, Ints (&dots)[kTokens][kPanels]) {
     unroll<kSteps / kPartialSteps>([&](auto part) {
+      constexpr int kFirstStep = part * kPartialSteps;
+      const size_t group = run * (kSteps / kGroupSteps) + kFirstStep / kGroupSteps;
       Ints partial[kTokens][kPanels];
-      each_output<kTokens>([&](auto token, auto panel) {
-        partial[token][panel] = Format::kZero ? splat(x[token].seeds[group]) : Ints{};
+      each_output<kTokens>([&](int token, int panel) {
+        partial[token][panel] = Shape::kZero ? splat(x[token].seeds[group]) : Ints{};
       });
       unroll<kPartialSteps>([&](auto offset) {
-        constexpr int kStep = decltype(part)::value * kPartialSteps + offset;
-        ahead.fetch<kBypass, kStep * kLinesPerGroup / kSteps,
-                    (kStep + 1) * kLinesPerGroup / kSteps>();
-        const Words codes[kPanels] = {Source::codes(*w, 0, group, kStep),
-                                      Source::codes(*w, 1, group, kStep)};
-        each_output<kTokens>([&](auto token, auto panel) {
-          const int8_t* inputs = x[token].codes + group * kGroupColumns<Format>;
+        constexpr int kStep = kFirstStep + offset;
+        ahead.fetch<kBypass, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
+        const Words codes[kPanels] = {Source::codes(*w, 0, run, kStep),
+                                      Source::codes(*w, 1, run, kStep)};
+        each_output<kTokens>([&](int token, int panel) {
+          const int8_t* inputs = x[token].codes + run * 4 * kSteps;
           Ints& sum = partial[token][panel];
           sum = kFullBytes ? dot_bytes<kStep>(sum, codes[panel], inputs)
                            : dot_codes<kStep>(sum, codes[panel], inputs);
         });
       });
-      each_output<kTokens>([&](auto token, auto panel) {
-        Ints& dot = dots[token][panel];
-        if constexpr (Format::kGroups > 1) {
-          dot = add_scaled(dot, partial[token][panel], scales[panel]->groups[group]);
+      each_output<kTokens>([&](int token, int panel) {
+        Ints &dot = dots[token][panel], sum = partial[token][panel];
+        if constexpr (Shape::kGroups == 1) {
+          dot += kFullBytes ? sum : widen(sum);
         } else {
-          dot += kFullBytes ? partial[token][panel] : widen(partial[token][panel]);
+          const Ints scale = scales[panel]->groups[group];
+          dot = kFullBytes ? dot + sum * scale : add_scaled(dot, sum, scale);
         }
       });
     });
@@ -108,13 +117,13 @@ struct QuantizedKernel {
 
   static Floats add_block(Floats sum, Ints dot, const Scales& scales, const Input& x) {
     Floats block = scales.scale * to_floats(dot);
-    if constexpr (Format::kHasMinimum && Format::kGroups > 1) {
+    if constexpr (Shape::kHasMinimum && Shape::kGroups > 1) {
       Ints offset{};
-      unroll<Format::kGroups / 2>([&](auto pair) {
+      unroll<Shape::kGroups / 2>([&](auto pair) {
         offset = dot_pairs(offset, scales.minima[pair], splat(load<int32_t>(x.sums + 2 * pair)));
       });
       block = fma(scales.minimum, to_floats(offset), block);
-    } else if constexpr (Format::kHasMinimum) {
+    } else if constexpr (Shape::kHasMinimum) {
       sum = fma(scales.minimum, splat(x.total), sum);
     }
     return fma(block, splat(x.scale), sum);
@@ -130,49 +139,62 @@ struct QuantizedKernel {
       const Scales* const scales[kPanels] = {&first, &second};
       Ints dots[kTokens][kPanels] = {};
 #pragma GCC unroll 1
-      for (size_t group = 0; group < Format::kGroups; group++) {
-        add_group<kTokens>(w, scales, x, group, ahead, dots);
+      for (size_t run = 0; run < Shape::kRuns; run++) {
+        add_run<kTokens>(w, scales, x, run, ahead, dots);
         ahead.advance();
       }
-      each_output<kTokens>([&](auto token, auto panel) {
+      each_output<kTokens>([&](int token, int panel) {
         Floats& sum = sums[token][panel];
         sum = add_block(sum, dots[token][panel], *scales[panel], x[token]);
       });
     }
-    each_output<kTokens>([&](auto token, auto panel) { out[token][panel] = sums[token][panel]; });
+    each_output<kTokens>([&](int token, int panel) { out[token][panel] = sums[token][panel]; });
     return ahead;
   }
 };
 
-template <class Format>
-void multiply_quantized(const StripProduct& product) {
-  const auto* stored = reinterpret_cast<const typename Stored<Format>::Block*>(product.weights);
-  const Prefetcher ahead =
-      weights_ahead(product, product.blocks * sizeof *stored, product.blocks * Format::kGroups);
-  if (ahead.bypass) {
-    sweep<QuantizedKernel<Format, Stored<Format>, 1, true>>(stored, product, ahead);
-  } else if (product.tokens.tiles < kManyPasses) {
-    sweep<QuantizedKernel<Format, Stored<Format>, 1>>(stored, product, ahead);
-  } else if constexpr (Format::kBits == 8) {
-    sweep<QuantizedKernel<Format, Stored<Format>, kManyPasses>>(stored, product, ahead);
-  } else {
-    auto* plain = reinterpret_cast<typename Unpacked<Format>::Block*>(product.scratch);
-    for (int i = 0; i < product.blocks; i++) Unpacked<Format>::unpack(stored[i], plain[i]);
-    sweep<QuantizedKernel<Format, Unpacked<Format>, kManyPasses>>(plain, product, ahead);
-  }
+template <class Shape, class Source>
+const auto* unpack_strip(const StripProduct& product) {
+  const auto* from = reinterpret_cast<const typename Source::Block*>(product.weights);
+  auto* to = reinterpret_cast<typename Unpacked<Shape>::Block*>(product.scratch);
+  for (int i = 0; i < product.blocks; i++) Unpacked<Shape>::template unpack<Source>(from[i], to[i]);
+  return to;
 }
 
 template <class Format>
-constexpr FormatKernels quantized_kernels(std::string_view name) {
+void multiply_quantized(const StripProduct& product) {
+  using Shape = typename Format::Shape;
+  using Source = Stored<Format>;
+  constexpr int kAlone = lines_per_run<Shape, Source>(1),
+                kShared = lines_per_run<Shape, Source>(kManyPasses);
+  const auto* stored = reinterpret_cast<const typename Source::Block*>(product.weights);
+  const Prefetcher ahead =
+      weights_ahead(product, product.blocks * sizeof *stored, product.blocks * Shape::kRuns);
+  if (ahead.bypass) {
+    sweep<QuantizedKernel<Shape, Source, kAlone, true>>(stored, product, ahead);
+  } else if (product.tokens.tiles < kManyPasses) {
+    sweep<QuantizedKernel<Shape, Source, kAlone>>(stored, product, ahead);
+  } else if constexpr (Format::kBits == 8) {
+    sweep<QuantizedKernel<Shape, Source, kShared>>(stored, product, ahead);
+  } else {
+    sweep<QuantizedKernel<Shape, Unpacked<Shape>, kShared>>(unpack_strip<Shape, Source>(product),
+                                                            product, ahead);
+  }
+}
+
+template <class Format, class Source = Stored<Format>>
+constexpr FormatKernels quantized_kernels(
+    std::string_view name, void (*multiply)(const StripProduct&) = multiply_quantized<Format>) {
+  using Shape = typename Format::Shape;
   return {name,
-          Format::kColumns,
-          Stored<Format>::kRowBytes,
-          sizeof(InputBlock<Format>),
-          sizeof(typename Unpacked<Format>::Block),
-          Stored<Format>::pack,
-          Stored<Format>::read_row,
-          quantize_inputs<Format>,
-          multiply_quantized<Format>};
+          Shape::kColumns,
+          sizeof(typename Source::Block) / kStripRows,
+          sizeof(InputBlock<Shape>),
+          sizeof(typename Unpacked<Shape>::Block),
+          Source::pack,
+          read_quantized_row<Shape, Source>,
+          quantize_inputs<Shape>,
+          multiply};
 }
 
 }  // namespace STRETTO_NS

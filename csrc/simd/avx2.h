@@ -32,6 +32,14 @@ inline void store_bytes(int8_t* to, Ints x) {
   store(to, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
 }
 
+inline Words look_up(const ByteTable& table, Words bytes) {
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(&table)),
+                                    (__m256i)bytes);
+}
+inline Words gather(const uint32_t* table, Words indices) {
+  return (Words)_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), (__m256i)indices, 4);
+}
+
 // Keeps the compiler from turning a chain of additions into a tree, which spills.
 inline Ints in_order(__m256i sum) {
   asm volatile("" : "+x"(sum));

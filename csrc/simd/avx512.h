@@ -26,6 +26,13 @@ inline Ints load_bytes(const int8_t* from) {
 }
 inline void store_bytes(int8_t* to, Ints x) { store(to, _mm512_cvtepi32_epi8((__m512i)x)); }
 
+inline Words look_up(const ByteTable& table, Words bytes) {
+  return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(&table)), (__m512i)bytes);
+}
+inline Words gather(const uint32_t* table, Words indices) {
+  return (Words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
 template <int kStep>
 inline Ints dot_codes(Ints partial, Words codes, const int8_t* inputs) {
   // GCC copies the accumulator around the intrinsic.

@@ -29,6 +29,13 @@ inline void store_bytes(int8_t* to, Ints x) {
   store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0));
 }
 
+inline Words look_up(const ByteTable& table, Words bytes) {
+  return (Words)vqtbl1q_s8(vld1q_s8(table.data()), (uint8x16_t)bytes);
+}
+inline Words gather(const uint32_t* table, Words indices) {
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
 // One load of inputs serves four steps, because the instruction picks its lane for free.
 template <int kStep>
 inline Ints dot_codes(Ints partial, Words codes, const int8_t* inputs) {

@@ -43,6 +43,16 @@ inline void store_halves(Half* to, Floats x) {
   for (int lane = 0; lane < kLanes; lane++) to[lane] = bits[lane] | (((Words)x)[lane] >> 31 << 15);
 }
 
+// Sixteen loads at each use would only make the kernels long.
+[[gnu::noinline]] inline Words look_up(const ByteTable& table, Words bytes) {
+  auto entries = load<ByteTable>(&bytes);
+  for (int8_t& entry : entries) entry = table[entry];
+  return load<Words>(&entries);
+}
+inline Words gather(const uint32_t* table, Words indices) {
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
 template <int kStep>
 inline Ints dot_bytes(Ints sum, Words bytes, const int8_t* inputs) {
   using Shorts = int16_t __attribute__((vector_size(16)));

@@ -1,6 +1,7 @@
 // Vectors of kLanes 32-bit lanes. The instruction set's header defines kLanes, then includes this.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -10,6 +11,7 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Half = uint16_t;
+using ByteTable = std::array<int8_t, 16>;
 
 template <class T>
 inline T load(const void* from) {

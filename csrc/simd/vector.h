@@ -4,6 +4,8 @@
 //   kTileTokens     tokens that a matrix kernel keeps in registers
 //   kAccumulators   vectors that an attention kernel keeps in registers
 //   fma, round_to_ints, load_halves, store_halves, load_shorts, load_bytes, store_bytes
+//   look_up         replaces each byte, which is below 16, with its entry in a ByteTable
+//   gather          replaces each lane with its entry in a table of words
 //   dot_codes<s>    adds, per lane, four codes below 128 times inputs 4s..4s+3 to a partial sum
 //   dot_bytes<s>    the same into a 32-bit sum, for signed bytes stored with kByteBias added
 //   dot_pairs       adds, per lane, two products of signed 16-bit halves

@@ -2,10 +2,17 @@
 
 from types import SimpleNamespace
 
+import gguf
 import numpy as np
 import pytest
 from support.models import all_logits, cpu, reference, write_gguf
-from support.weights import FORMATS, random_weights
+from support.weights import (
+    FORMATS,
+    QUANTIZED_FORMATS,
+    random_blocks,
+    random_weights,
+    weights_of_blocks,
+)
 
 from stretto.backends.ops import Linear
 from stretto.weights.model_file import ModelFile
@@ -45,30 +52,39 @@ def exact_inputs(rng, rows, columns):
 
 
 @formats
-def test_product_for_every_token_count(isa, format_name, rng, tensors):
+def test_product_is_right_and_the_same_for_every_token_count(isa, format_name, rng, tensors):
     t = tensors(x=exact_inputs(rng, 70, 768), w=random_weights(rng, 75, 768, format_name))
     net = network(lambda ops: ops.project(ops.embed(t.x), Linear(t.w))[0])
-    for count in [*range(1, 18), 33, 70]:
-        assert_agrees(net, range(count), 1e-5)
+    assert_agrees(net, range(70), 1e-5)
+    backend = cpu(net)
+    together = all_logits(backend, range(70))
+    for count in [*range(1, 18), 21, 25, 33]:
+        assert all_logits(backend, range(count)).tobytes() == together[:count].tobytes()
 
 
-@pytest.mark.parametrize("format_name", FORMATS[3:])
-@pytest.mark.parametrize("count", [3, 48])
-def test_largest_codes_do_not_overflow(isa, format_name, count, rng, tensors):
-    data, kind = random_weights(rng, 4, 256, format_name)
-    blocks = data.reshape(4, 1 if format_name.endswith("K") else 8, -1)
-    halves = {"Q6_K": slice(208, 210)}.get(
-        format_name, slice(0, 4 if format_name[-1] in "1K" else 2)
-    )
-    scales = blocks[..., halves].copy()
-    blocks[:] = np.array([0x00, 0xFF, 0x80, 0x7F])[:, None, None]
-    blocks[..., halves] = scales
+@pytest.mark.parametrize("format_name", QUANTIZED_FORMATS)
+def test_largest_codes_do_not_overflow(isa, format_name, rng, tensors):
+    """Row n is the byte n throughout, and meets the largest inputs of its own signs."""
+    blocks = random_blocks(rng, 512, 256, format_name)
+    blocks[:] = (np.arange(512) % 256)[:, None, None]
     if format_name == "Q6_K":
-        blocks[..., 192:208] = 0x80
-    signs = np.array([[1, 1, 1, 1], [-1, -1, -1, -1], [1, 1, -1, -1]])
-    t = tensors(x=127 * np.tile(signs, 64), w=(data, kind))
+        blocks[256:, :, 192:208] = 0x80
+    data, kind = weights_of_blocks(rng, blocks, format_name, 1)
+    signs = np.where(gguf.dequantize(data, kind) < 0, -1, 1)
+    patterns = np.tile([[1, 1, 1, 1], [-1, -1, -1, -1], [1, 1, -1, -1]], 64)
+    t = tensors(x=127 * np.concatenate([patterns, signs]), w=(data, kind))
     net = network(lambda ops: ops.project(ops.embed(t.x), Linear(t.w))[0])
-    assert_agrees(net, np.arange(count) % 3, 1e-5)
+    for tokens in [0], [1], [2], range(3), range(515):
+        assert_agrees(net, tokens, 1e-5)
+
+
+def test_every_exponent_of_mxfp4(isa, rng, tensors):
+    """Up to the last with which all weights are finite."""
+    blocks = random_blocks(rng, 253, 32, "MXFP4")[:, 0]
+    blocks[:, 0] = np.arange(253)
+    t = tensors(table=(blocks, gguf.GGMLQuantizationType.MXFP4))
+    found = all_logits(cpu(network(lambda ops: ops.embed(t.table))), range(253))
+    assert np.array_equal(found, t.table.to_floats())
 
 
 @formats

@@ -4,21 +4,47 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
 
-FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
-
-# The gguf package cannot quantize to these, so their blocks are random bytes around small
-# scales: the offset of the scales, and their sizes for weights of about 1.
-_RANDOM_BLOCKS = {"Q4_K": (0, [1 / 250, 1 / 33]), "Q5_K": (0, [1 / 500, 1 / 33])}
-_RANDOM_BLOCKS["Q6_K"] = (208, [1 / 1400])
+# Where a block keeps its half-precision scales, and sizes that make random codes weigh about 1.
+_SCALES = {
+    "Q8_0": (0, [1 / 74]),
+    "Q4_0": (0, [1 / 5]),
+    "Q4_1": (0, [1 / 5, -1.5]),
+    "Q5_0": (0, [1 / 9]),
+    "Q5_1": (0, [1 / 9, -1.7]),
+    "IQ4_NL": (0, [1 / 68]),
+    "MXFP4": (0, [1 / 6]),
+    "Q2_K": (80, [1 / 14, 1 / 9]),
+    "Q3_K": (108, [1 / 43]),
+    "Q4_K": (0, [1 / 250, 1 / 33]),
+    "Q5_K": (0, [1 / 500, 1 / 33]),
+    "Q6_K": (208, [1 / 1400]),
+    "IQ4_XS": (0, [1 / 1260]),
+}
+QUANTIZED_FORMATS = list(_SCALES)
+FORMATS = ["F32", "F16", "BF16", *QUANTIZED_FORMATS]
+_MADE_BY_GGUF = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4"]
 
 
 def random_weights(rng, rows, columns, format_name):
     """A matrix that roughly keeps the size of its input, as (data, format)."""
     kind, size = Format[format_name], columns**-0.5
-    if format_name not in _RANDOM_BLOCKS:
+    if format_name in _MADE_BY_GGUF:
         return gguf.quantize(rng.normal(0, size, (rows, columns)).astype(np.float32), kind), kind
-    offset, scales = _RANDOM_BLOCKS[format_name]
-    blocks = rng.integers(0, 256, (rows, columns // 256, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
-    halves = rng.uniform(0.5, 1.5, (*blocks.shape[:2], 1)) * scales * size
-    blocks[..., offset : offset + 2 * len(scales)] = halves.astype(np.float16).view(np.uint8)
-    return blocks.reshape(rows, -1), kind
+    return weights_of_blocks(rng, random_blocks(rng, rows, columns, format_name), format_name, size)
+
+
+def random_blocks(rng, rows, columns, format_name):
+    """Bytes, as [row][block][byte]."""
+    block_columns, block_bytes = gguf.GGML_QUANT_SIZES[Format[format_name]]
+    return rng.integers(0, 256, (rows, columns // block_columns, block_bytes), np.uint8)
+
+
+def weights_of_blocks(rng, blocks, format_name, size):
+    """Any bytes are valid weights once they have finite scales, which this gives them."""
+    offset, sizes = _SCALES[format_name]
+    scales = rng.uniform(0.5, 1.5, (*blocks.shape[:2], 1)) * sizes * size
+    if format_name == "MXFP4":
+        blocks[..., :1] = 128 + np.round(np.log2(scales))
+    else:
+        blocks[..., offset : offset + 2 * len(sizes)] = scales.astype(np.float16).view(np.uint8)
+    return blocks.reshape(len(blocks), -1), Format[format_name]
