@@ -48,12 +48,12 @@ cmake -S . -B "$work/native" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Rel
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $root/usr/include" \
   -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$root/usr/include/python$version" \
   -Dnanobind_DIR="$(python -m nanobind --cmake_dir)"
-cmake --build "$work/native" --target _features _kernels_neon
+export OPENBLAS_CORETYPE=ARMV8 OPENBLAS_NUM_THREADS=1
+PYTHONPATH=$packages cmake --build "$work/native" --target _features _kernels_neon
 
 rm -rf "$packages/stretto"
 cp -r src/stretto "$packages"
 cp "$work"/native/*.so "$packages/stretto/backends/cpu"
 # Emulation is so slow that the test of identical bits runs for one format only.
-PYTHONPATH=$packages OPENBLAS_CORETYPE=ARMV8 OPENBLAS_NUM_THREADS=1 \
-  "$work/python" -m pytest -q -p no:cacheprovider tests/backends \
+PYTHONPATH=$packages "$work/python" -m pytest -q -p no:cacheprovider tests/backends \
   -k "neon and (not same_bits or Q4_K-f16)" "$@"
