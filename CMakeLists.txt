@@ -10,6 +10,15 @@ find_package(Threads REQUIRED)
 set(DESTINATION stretto/backends/cpu)
 file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS csrc/bindings.cpp csrc/*/*.cpp)
 
+set(GENERATED ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${GENERATED})
+add_custom_command(
+  OUTPUT ${GENERATED}/grids.h
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/cmake/write_grids.py ${GENERATED}/grids.h
+  DEPENDS cmake/write_grids.py
+  VERBATIM)
+add_custom_target(grids DEPENDS ${GENERATED}/grids.h)
+
 nanobind_add_module(_features csrc/features.cpp)
 install(TARGETS _features LIBRARY DESTINATION ${DESTINATION})
 
@@ -18,7 +27,8 @@ install(TARGETS _features LIBRARY DESTINATION ${DESTINATION})
 function(add_kernels isa)
   set(module _kernels_${isa})
   nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${KERNEL_SOURCES})
-  target_include_directories(${module} PRIVATE csrc)
+  add_dependencies(${module} grids)
+  target_include_directories(${module} PRIVATE csrc ${GENERATED})
   target_compile_definitions(
     ${module} PRIVATE STRETTO_ISA_${isa} STRETTO_NS=stretto_${isa} STRETTO_MODULE=${module})
   # Identical bits need every fused multiply-add to be one that the source asks for.

@@ -74,42 +74,37 @@ struct QuantizedKernel {
   using Input = InputBlock<Shape>;
   using Scales = typename Shape::Scales;
 
-  static constexpr bool kFullBytes = Shape::kFullBytes;
   static constexpr int kSteps = Shape::kRunSteps, kGroupSteps = Shape::kGroupSteps;
   static constexpr int kPartialSteps =
-      kFullBytes ? kGroupSteps : std::min(kGroupSteps, steps_per_partial(Shape::kLargestCode));
+      std::min(kGroupSteps, steps_per_partial(Shape::kLargestCode));
   static_assert(kGroupSteps % kPartialSteps == 0 &&
                 (Shape::kZero == 0 || kPartialSteps == kGroupSteps));
+
+  static Ints multiplier(const Scales& scales, size_t group) {
+    if constexpr (Shape::kGroups > 1) return scales.groups[group];
+    return as_multiplier(splat(1));
+  }
 
   template <int kTokens>
   static void add_run(const Block* w, const Scales* const* scales, const Input* x, size_t run,
                       const Prefetcher& ahead, Ints (&dots)[kTokens][kPanels]) {
-    unroll<kSteps / kPartialSteps>([&](auto part) {
-      constexpr int kFirstStep = part * kPartialSteps;
-      const size_t group = run * (kSteps / kGroupSteps) + kFirstStep / kGroupSteps;
-      Ints partial[kTokens][kPanels];
+    Ints partials[kTokens][kPanels];
+    unroll<kSteps>([&](auto step) {
+      constexpr int kStep = step;
+      const size_t group = run * (kSteps / kGroupSteps) + kStep / kGroupSteps;
+      ahead.fetch<kBypass, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
+      const Words codes[kPanels] = {Source::codes(*w, 0, run, kStep),
+                                    Source::codes(*w, 1, run, kStep)};
       each_output<kTokens>([&](int token, int panel) {
-        partial[token][panel] = Shape::kZero ? splat(x[token].seeds[group]) : Ints{};
-      });
-      unroll<kPartialSteps>([&](auto offset) {
-        constexpr int kStep = kFirstStep + offset;
-        ahead.fetch<kBypass, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
-        const Words codes[kPanels] = {Source::codes(*w, 0, run, kStep),
-                                      Source::codes(*w, 1, run, kStep)};
-        each_output<kTokens>([&](int token, int panel) {
-          const int8_t* inputs = x[token].codes + run * 4 * kSteps;
-          Ints& sum = partial[token][panel];
-          sum = kFullBytes ? dot_bytes<kStep>(sum, codes[panel], inputs)
-                           : dot_codes<kStep>(sum, codes[panel], inputs);
-        });
-      });
-      each_output<kTokens>([&](int token, int panel) {
-        Ints &dot = dots[token][panel], sum = partial[token][panel];
-        if constexpr (Shape::kGroups == 1) {
-          dot += kFullBytes ? sum : widen(sum);
-        } else {
-          const Ints scale = scales[panel]->groups[group];
-          dot = kFullBytes ? dot + sum * scale : add_scaled(dot, sum, scale);
+        const int8_t* inputs = x[token].codes + run * 4 * kSteps;
+        Ints &partial = partials[token][panel], &dot = dots[token][panel];
+        if constexpr (kStep % kPartialSteps == 0) {
+          partial = Shape::kZero ? splat(x[token].seeds[group]) : Ints{};
+        }
+        partial = Shape::kFullBytes ? dot_bytes<kStep>(partial, codes[panel], inputs)
+                                    : dot_codes<kStep>(partial, codes[panel], inputs);
+        if constexpr ((kStep + 1) % kPartialSteps == 0) {
+          dot = add_scaled(dot, partial, multiplier(*scales[panel], group));
         }
       });
     });

@@ -17,7 +17,7 @@ struct BlockShape {
   static constexpr int kLargestCode = kLargest;
   static constexpr bool kHasMinimum = kMinimum;
 
-  // Past this size, a group's products do not fit in a narrow partial sum.
+  // An offset needs a group's products to fit in one narrow partial sum. Larger codes are bytes.
   static constexpr bool kFullBytes = kLargestCode > 32;
   static constexpr int kZero = kHasMinimum ? 0 : kFullBytes ? kByteBias : kLargestCode;
 };
@@ -47,10 +47,8 @@ struct SuperBlocks : BlockShape<256, kGroups, kLargest, false, kRuns> {
   static Scales scaled(Floats scale, auto scale_of_group) {
     Scales out;
     out.scale = scale;
-    unroll<kGroups>([&](auto group) {
-      const Ints own = (Ints)scale_of_group(group);
-      out.groups[group] = Shape::kFullBytes ? own : as_multiplier(own);
-    });
+    unroll<kGroups>(
+        [&](auto group) { out.groups[group] = as_multiplier((Ints)scale_of_group(group)); });
     return out;
   }
 };

@@ -14,14 +14,14 @@ inline Prefetcher weights_ahead(const StripProduct& product, size_t strip_bytes,
           divide_up(strip_bytes, passes * advances), passes == 1};
 }
 
-template <class Kernel>
+template <class Kernel, int kMostTokens = kTileTokens>
 void sweep(const typename Kernel::Block* weights, const StripProduct& product, Prefetcher ahead) {
   const auto* inputs = reinterpret_cast<const typename Kernel::Input*>(product.inputs);
   for (int tile = 0; tile < product.tokens.tiles; tile++) {
     const int first = product.tokens.first(tile), count = product.tokens.size(tile);
     product.destination.prefetch(product.strip, first, count);
     TileSums sums;
-    with_constant<kTileTokens>(count, [&](auto tokens) {
+    with_constant<kMostTokens>(count, [&](auto tokens) {
       ahead = Kernel::template multiply<tokens>(weights, inputs + size_t(first) * product.blocks,
                                                 product.blocks, ahead, sums);
     });

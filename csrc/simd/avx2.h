@@ -63,9 +63,6 @@ inline Ints as_multiplier(Ints scale) { return (scale & 0xffff) | (Ints)((Words)
 inline Ints add_scaled(Ints sum, Ints partial, Ints multiplier) {
   return dot_pairs(sum, (Words)partial, multiplier);
 }
-inline Ints widen(Ints partial) {
-  return (Ints)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
-}
 
 // The halves may wrap around on the way: only their final values need to fit.
 inline int32_t as_partial(int32_t first_pair, int32_t second_pair) {
@@ -73,12 +70,12 @@ inline int32_t as_partial(int32_t first_pair, int32_t second_pair) {
 }
 
 template <int kStep>
-inline Ints dot_bytes(Ints sum, Words bytes, const int8_t* inputs) {
+inline Ints dot_bytes(Ints partial, Words bytes, const int8_t* inputs) {
   // The unsigned operand may not pass 128, so the weights' signs move to the inputs.
   const __m256i quad = (__m256i)splat(load<int32_t>(inputs + 4 * kStep));
   const __m256i pairs =
       _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)bytes), _mm256_sign_epi8(quad, (__m256i)bytes));
-  return in_order((__m256i)(sum + widen((Ints)pairs)));
+  return in_order(_mm256_add_epi16((__m256i)partial, pairs));
 }
 
 }  // namespace STRETTO_NS

@@ -7,7 +7,7 @@
 //   look_up         replaces each byte, which is below 16, with its entry in a ByteTable
 //   gather          replaces each lane with its entry in a table of words
 //   dot_codes<s>    adds, per lane, four codes below 128 times inputs 4s..4s+3 to a partial sum
-//   dot_bytes<s>    the same into a 32-bit sum, for signed bytes stored with kByteBias added
+//   dot_bytes<s>    the same for signed bytes stored with kByteBias added
 //   dot_pairs       adds, per lane, two products of signed 16-bit halves
 #pragma once
 
@@ -34,7 +34,6 @@ inline Ints as_multiplier(Ints scale) { return scale; }
 inline Ints add_scaled(Ints sum, Ints partial, Ints multiplier) {
   return sum + partial * multiplier;
 }
-inline Ints widen(Ints partial) { return partial; }
 inline int32_t as_partial(int32_t first_pair, int32_t second_pair) {
   return first_pair + second_pair;
 }
@@ -54,6 +53,11 @@ inline void with_constant(int count, Body&& body) {
   unroll<kMost>([&](auto index) {
     if (count == index + 1) body(std::integral_constant<int, index + 1>{});
   });
+}
+
+inline void store_shorts(uint16_t* to, Words x) {
+  using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+  store(to, __builtin_convertvector(x, Shorts));
 }
 
 inline Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }

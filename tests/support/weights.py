@@ -19,6 +19,13 @@ _SCALES = {
     "Q5_K": (0, [1 / 500, 1 / 33]),
     "Q6_K": (208, [1 / 1400]),
     "IQ4_XS": (0, [1 / 1260]),
+    "IQ1_S": (0, [1 / 7]),
+    "IQ1_M": (48, [1 / 7]),
+    "IQ2_XXS": (0, [1 / 50]),
+    "IQ2_XS": (0, [1 / 50]),
+    "IQ2_S": (0, [1 / 50]),
+    "IQ3_XXS": (0, [1 / 145]),
+    "IQ3_S": (0, [1 / 135]),
 }
 QUANTIZED_FORMATS = list(_SCALES)
 FORMATS = ["F32", "F16", "BF16", *QUANTIZED_FORMATS]
@@ -45,6 +52,9 @@ def weights_of_blocks(rng, blocks, format_name, size):
     scales = rng.uniform(0.5, 1.5, (*blocks.shape[:2], 1)) * sizes * size
     if format_name == "MXFP4":
         blocks[..., :1] = 128 + np.round(np.log2(scales))
+    elif format_name == "IQ1_M":  # in the top nibbles of four halves
+        nibbles = scales.astype(np.float16).view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[..., offset + 1 :: 2] = blocks[..., offset + 1 :: 2] & 15 | nibbles << 4
     else:
         blocks[..., offset : offset + 2 * len(sizes)] = scales.astype(np.float16).view(np.uint8)
     return blocks.reshape(len(blocks), -1), Format[format_name]
