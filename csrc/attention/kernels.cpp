@@ -18,12 +18,14 @@ void each_sum(Body&& body) {
 template <class Format>
 struct Kernels {
   using Page = Sheet<Format>;
+  using Element = typename Format::Element;
+  static constexpr int kElements = Format::kElements;
 
   // Both kernels make one iteration per kVectors vectors of the sheet, and fetch as much.
   template <int kQueries>
   static Prefetcher fetching(Upcoming upcoming) {
-    constexpr size_t kBytes = kVectors<kQueries> * kLanes * sizeof(typename Format::Element);
-    return {upcoming.sheet, Format::kScaled ? divide_up(kBytes * 17, 16) : kBytes,
+    constexpr size_t kBlockBytes = kElements * sizeof(Element) + Format::kScaled * sizeof(Half);
+    return {upcoming.sheet, divide_up(kVectors<kQueries> * kLanes * kBlockBytes, kCacheBlock),
             upcoming.read_once};
   }
 
@@ -40,7 +42,7 @@ struct Kernels {
         Floats keys[kWide];
         unroll<kWide>([&](auto vector) {
           const size_t at = slot + vector * kLanes;
-          keys[vector] = Format::widen(page.elements + dim * kPageTokens + at);
+          keys[vector] = Format::widen(key_at(page, at, dim), part_of(dim));
           if (Format::kScaled) {
             keys[vector] *= load_halves(page.scales + dim / kCacheBlock * kPageTokens + at);
           }
@@ -74,7 +76,9 @@ struct Kernels {
         ahead.fetch_and_advance();
         Floats values[kWide];
         unroll<kWide>([&](auto vector) {
-          values[vector] = Format::widen(value_at(page, slot, dim) + vector * kLanes);
+          const size_t offset = vector * kLanes;
+          values[vector] =
+              Format::widen(value_at(page, slot, dim) + offset % kElements, part_of(dim + offset));
           if (Format::kScaled) values[vector] *= scales[slot];
         });
         each_sum<kQueries>([&](auto query, auto vector) {
@@ -88,17 +92,25 @@ struct Kernels {
     }
   }
 
-  // Values lie as [block][position][dimension of the block], so a pass reads them in order.
-  static typename Format::Element* value_at(Page page, size_t slot, size_t dim) {
-    return page.elements + (dim / kCacheBlock * kPageTokens + slot) * kCacheBlock +
-           dim % kCacheBlock;
+  // Keys lie as [block][element][position].
+  static Element* key_at(Page page, size_t slot, size_t dim) {
+    const size_t element =
+        kElements == kCacheBlock ? dim : dim / kCacheBlock * kElements + dim % kElements;
+    return page.elements + element * kPageTokens + slot;
   }
+
+  // Values lie as [block][position][element], so a pass reads them in order.
+  static Element* value_at(Page page, size_t slot, size_t dim) {
+    return page.elements + (dim / kCacheBlock * kPageTokens + slot) * kElements + dim % kElements;
+  }
+
+  static int part_of(size_t dim) { return dim % kCacheBlock / kElements; }
 
   static void write_key(std::byte* sheet, int size, int slot, const float* key) {
     const Page page(sheet, size);
     page.encode(key, size, slot, [&](int dim, const auto* block) {
-      for (int i = 0; i < kCacheBlock && dim + i < size; i++) {
-        page.elements[(dim + i) * kPageTokens + slot] = block[i];
+      for (int i = 0; i < kElements && dim + i < size; i++) {
+        key_at(page, slot, dim)[i * kPageTokens] = block[i];
       }
     });
   }
@@ -106,7 +118,7 @@ struct Kernels {
   static void write_value(std::byte* sheet, int size, int slot, const float* value) {
     const Page page(sheet, size);
     page.encode(value, size, slot, [&](int dim, const auto* block) {
-      std::copy_n(block, kCacheBlock, value_at(page, slot, dim));
+      std::copy_n(block, kElements, value_at(page, slot, dim));
     });
   }
 
@@ -129,8 +141,9 @@ struct Kernels {
   }
 };
 
-constexpr CacheKernels kCacheFormats[] = {Kernels<F16Cache>::table("f16"),
-                                          Kernels<Q8Cache>::table("q8_0")};
+constexpr CacheKernels kCacheFormats[] = {
+    Kernels<F16Cache>::table("f16"), Kernels<BF16Cache>::table("bf16"),
+    Kernels<Q8Cache>::table("q8_0"), Kernels<Q4Cache>::table("q4_0")};
 
 }  // namespace
 

@@ -14,10 +14,13 @@ from support.weights import (
     weights_of_blocks,
 )
 
-from stretto.backends.ops import Linear
+from stretto.backends.ops import Linear, PagedLayer
+from stretto.core.batch import Batch, Span
+from stretto.core.settings import CACHE_TYPES
 from stretto.weights.model_file import ModelFile
 
 formats = pytest.mark.parametrize("format_name", FORMATS)
+caches = pytest.mark.parametrize("cache", CACHE_TYPES)
 
 
 @pytest.fixture
@@ -91,3 +94,64 @@ def test_every_exponent_of_mxfp4(isa, rng, tensors):
 def test_rows_of_a_packed_table(isa, format_name, rng, tensors):
     t = tensors(table=random_weights(rng, 37, 512, format_name))
     assert_agrees(network(lambda ops: ops.embed(t.table)), range(37), 1e-6)
+
+
+def attention(t, layer, scale=1.0):
+    return network(lambda ops: ops.attend(*map(ops.embed, (t.q, t.k, t.v)), layer, scale), layer)
+
+
+def as_cached(x, head_size, cache):
+    """Each head, padded to whole blocks, through the gguf package's rounding."""
+    kind, heads = gguf.GGMLQuantizationType[cache.upper()], x.reshape(-1, head_size)
+    padded = np.pad(heads, [(0, 0), (0, -head_size % 32)]).astype(np.float32)
+    return gguf.dequantize(gguf.quantize(padded, kind), kind)[:, :head_size].reshape(x.shape)
+
+
+@pytest.mark.parametrize(("keys", "values"), [*zip(CACHE_TYPES, CACHE_TYPES[::-1], strict=True)])
+@pytest.mark.parametrize(
+    ("heads", "group", "size"), [(2, 1, 64), (2, 3, 80), (1, 16, 20), (1, 2, 8)]
+)
+def test_a_cache_errs_only_by_its_rounding(isa, keys, values, heads, group, size, rng, tensors):
+    q, k, v = (rng.normal(size=(70, count * heads * size)) for count in (group, 1, 1))
+    layer, scale = PagedLayer(heads, size), 2 * size**-0.5
+    net = attention(tensors(q=q, k=k, v=v), layer, scale)
+    backend = cpu(net, cache_type_k=keys, cache_type_v=values)
+    found = all_logits(backend, range(70))
+    for position in range(70):
+        backend.run(Batch([Span([position], position, [2, 1, 0], 1)]))
+        assert backend.logits(0).tobytes() == found[position].tobytes()
+
+    rounded = tensors(q=q, k=as_cached(k, size, keys), v=as_cached(v, size, values))
+    expected = all_logits(reference(attention(rounded, layer, scale)), range(70))
+    assert np.abs(found - expected).max() < 1e-4
+
+
+@caches
+@pytest.mark.parametrize("huge", [np.inf, -np.inf, np.finfo(np.float32).max])
+def test_a_masked_position_adds_exactly_zero(isa, cache, huge, rng, tensors):
+    x = rng.normal(size=(7, 32))
+    x[5], x[6, 3] = huge, huge
+    net = attention(tensors(q=x, k=x, v=x), PagedLayer(1, 32))
+    backend = cpu(net, cache_type_k=cache, cache_type_v=cache)
+    alone = all_logits(backend, range(5))
+    assert all_logits(backend, range(7))[:5].tobytes() == alone.tobytes()
+
+
+@caches
+def test_a_cache_keeps_nan_for_its_own_sequence_only(isa, cache, rng, tensors):
+    x, v = rng.normal(size=(2, 6, 32)).astype(np.float32)
+    v.view(np.uint32)[5, 0] = 0x7FFFFFFF  # which rounding would carry over to zero
+    backend = cpu(attention(tensors(q=x, k=x, v=v), PagedLayer(1, 32)), cache_type_v=cache)
+    clean = all_logits(backend, range(5))
+    backend.run(Batch([Span([5] * 32, 0, [0], 1)]))
+    assert np.isnan(backend.logits(0)[0])
+    backend.run(Batch([Span(list(range(5)), 0, [0], 5)]))
+    assert backend.logits(4).tobytes() == clean[4].tobytes()
+
+
+@pytest.mark.parametrize(("cache", "bits"), [("bf16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
+def test_size_of_a_cache(cache, bits, rng, tensors):
+    x = rng.normal(size=(1, 128))
+    net = attention(tensors(q=x, k=x, v=x), PagedLayer(2, 64))
+    size = cpu(net, cache_type_k=cache, cache_type_v=cache).page_bytes
+    assert size == cpu(net).page_bytes * bits / 16
