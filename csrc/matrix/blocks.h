@@ -87,12 +87,15 @@ struct Unpacked {
     unroll<kPanels>([&](auto panel) { to.scales[panel] = Source::scales(from, panel); });
 #pragma GCC unroll 1
     for (size_t run = 0; run < Shape::kRuns; run++) {
-      // All are read before any is written, so that steps can share their work.
-      unroll<kPanels>([&](auto panel) {
-        Words steps[Shape::kRunSteps];
-        unroll<Shape::kRunSteps>(
-            [&](auto step) { steps[step] = Source::codes(from, panel, run, step); });
-        unroll<Shape::kRunSteps>([&](auto step) { to.codes[run][step][panel] = steps[step]; });
+      unroll<Shape::kRunSteps / 2>([&](auto pair) {
+        // Two steps often share their work, which a store between them would prevent.
+        const auto read = [&](int step, int panel) {
+          return Source::codes(from, panel, run, 2 * pair + step);
+        };
+        const Words codes[2][kPanels] = {{read(0, 0), read(0, 1)}, {read(1, 0), read(1, 1)}};
+        unroll<2 * kPanels>([&](auto i) {
+          to.codes[run][2 * pair + i / kPanels][i % kPanels] = codes[i / kPanels][i % kPanels];
+        });
       });
     }
   }

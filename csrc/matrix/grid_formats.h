@@ -2,7 +2,8 @@
 //
 // Their codes would take more room than the indices, so the file's words stay as they are and are
 // decoded at each use. `octet` gives eight of a run's 32 columns as a word of Codes<4>: in each
-// nibble, three bits pick a level of the grid and the fourth is a sign.
+// nibble, three bits pick a level of the grid and the fourth is a sign. A shape's largest code is
+// rounded up to 15 or 62, so that formats share their kernels.
 #pragma once
 
 #include "grids.h"  // written by cmake/write_grids.py

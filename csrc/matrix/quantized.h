@@ -95,18 +95,24 @@ struct QuantizedKernel {
       ahead.fetch<kBypass, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
       const Words codes[kPanels] = {Source::codes(*w, 0, run, kStep),
                                     Source::codes(*w, 1, run, kStep)};
+      const auto finish = [&](int token, int panel) {
+        if constexpr ((kStep + 1) % kPartialSteps == 0) {
+          Ints& dot = dots[token][panel];
+          dot = add_scaled(dot, partials[token][panel], multiplier(*scales[panel], group));
+        }
+      };
       each_output<kTokens>([&](int token, int panel) {
         const int8_t* inputs = x[token].codes + run * 4 * kSteps;
-        Ints &partial = partials[token][panel], &dot = dots[token][panel];
+        Ints& partial = partials[token][panel];
         if constexpr (kStep % kPartialSteps == 0) {
           partial = Shape::kZero ? splat(x[token].seeds[group]) : Ints{};
         }
         partial = Shape::kFullBytes ? dot_bytes<kStep>(partial, codes[panel], inputs)
                                     : dot_codes<kStep>(partial, codes[panel], inputs);
-        if constexpr ((kStep + 1) % kPartialSteps == 0) {
-          dot = add_scaled(dot, partial, multiplier(*scales[panel], group));
-        }
+        // A sum of one step needs no register if finished at once. Longer ones gain by waiting.
+        if constexpr (kPartialSteps == 1) finish(token, panel);
       });
+      if constexpr (kPartialSteps > 1) each_output<kTokens>(finish);
     });
   }
 
