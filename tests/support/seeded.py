@@ -1,0 +1,50 @@
+"""A fixture's weights, made again from the list of its tensors. It needs only NumPy."""
+
+import json
+import shutil
+import struct
+import zlib
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+FAMILIES = Path(__file__).parents[1] / "fixtures" / "families"
+
+
+def write_weights(name, folder):
+    """Copies the fixture's configs into the folder, and writes its safetensors files beside them."""
+    source, files = FAMILIES / name, defaultdict(dict)
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.npz", "*.txt"))
+    for line in (source / "tensors.txt").read_text().splitlines():
+        if line.endswith(":"):
+            tensors = files[line.removesuffix(":")]
+        else:
+            tensor, shape, mean, deviation = line.split()
+            shape = [int(length) for length in shape.split("x")]
+            tensors[tensor] = _random(tensor, shape, float(mean), float(deviation))
+    for file, tensors in files.items():
+        _write_safetensors(folder / file, tensors)
+    return folder
+
+
+def _random(tensor, shape, mean, deviation):
+    """RandomState's stream is frozen, where Generator's may change with NumPy's version."""
+    rng = np.random.RandomState(zlib.crc32(tensor.encode()))
+    if tensor.endswith("_blocks"):  # MXFP4
+        return "U8", rng.randint(0, 256, shape, np.int64).astype(np.uint8)
+    values = rng.normal(mean, deviation, shape)
+    if tensor.endswith("_scales"):
+        return "U8", values.round().astype(np.uint8)
+    return "BF16", (values.astype(np.float32).view(np.uint32) + 0x8000 >> 16).astype(np.uint16)
+
+
+def _write_safetensors(path, tensors):
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, (kind, values) in tensors.items():
+        start, end = end, end + values.nbytes
+        header[name] = {"dtype": kind, "shape": values.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    data = b"".join(values.tobytes() for _, values in tensors.values())
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
