@@ -112,7 +112,7 @@ def test_json_as_windows_saves_it(folder, encoding):
         (lambda f: edit(f / "config.json", rope_scaling={"type": "spiral"}), "'spiral'"),
         (lambda f: edit(f / "tokenizer.json", pre_tokenizer=None), "not byte-level BPE"),
         (
-            lambda f: (f / "config.json").write_text('{"model_type": "llama"}'),
+            lambda f: edit(f / "config.json", vocab_size=None),
             "vocab_size: field required",
         ),
         (lambda f: (f / "config.json").write_text("{"), "config.json is not valid JSON"),

@@ -2,10 +2,11 @@
 
 import argparse
 import logging
+from pathlib import Path
 
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
-from stretto.weights.convert import convert
+from stretto.weights.convert import convert, usual_type
 from stretto.weights.locate import fetch_checkpoint, is_repository, local_path
 
 log = logging.getLogger(__name__)
@@ -14,9 +15,8 @@ log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> None:
     folder = local_path(args.source)
     name = folder.resolve().name
-    target = local_path(args.outfile or f"{name}-{args.outtype}.gguf")
-    if target.exists() and not target.is_file():
-        raise ModelError(f"{target} is a folder or a device; give --outfile the name of a file")
+    if args.outfile:
+        _check(local_path(args.outfile))  # before a long download
     if is_repository(args.source):
         if ":" in args.source:
             raise ModelError(
@@ -25,5 +25,12 @@ def run(args: argparse.Namespace) -> None:
         folder = fetch_checkpoint(args.source)
     elif not folder.is_dir():
         raise ModelError(f"{folder} is not a folder; name a checkpoint's folder, or OWNER/REPO")
-    convert(folder, target, args.outtype, name)
+    output_type = args.outtype or usual_type(folder)
+    _check(target := local_path(args.outfile or f"{name}-{output_type}.gguf"))
+    convert(folder, target, output_type, name)
     log.info("wrote %s (%s)", target, in_units(target.stat().st_size))
+
+
+def _check(target: Path) -> None:
+    if target.exists() and not target.is_file():
+        raise ModelError(f"{target} is a folder or a device; give --outfile the name of a file")

@@ -12,12 +12,14 @@ import platformdirs
 from stretto.core.errors import ModelError
 from stretto.core.settings import OUTPUT_TYPES
 from stretto.weights import hub
-from stretto.weights.convert import convert
-from stretto.weights.convert.checkpoint import checkpoint_files, is_complete
+from stretto.weights.convert import convert, convert_adapter, usual_type
+from stretto.weights.convert.families import BY_ARCHITECTURE
+from stretto.weights.convert.files import checkpoint_files, is_complete
+from stretto.weights.convert.modules import has_all_modules
+from stretto.weights.convert.peft import PEFT_FILES
 from stretto.weights.model_file import ModelFile, shard_names
 
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
-_DEFAULT_CONVERSION = "q8_0"
 _NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
 
 
@@ -62,19 +64,46 @@ def locate_on_disk(name: str) -> Path:
         if is_repository(name):
             raise ModelError(f"{name} does not exist; for a repository on the Hub, use -hf")
         return path
-    return _converted_folder(path, _output_type(name, output_type))
+    return _converted_folder(path, _output_type(name, output_type) or usual_type(path))
 
 
 def _converted_folder(folder: Path, output_type: str) -> Path:
-    files = [folder / name for name in checkpoint_files([file.name for file in folder.iterdir()])]
-    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    files = [*folder.iterdir(), *folder.glob("[0-9]*/*")]
+    state = _state(folder, checkpoint_files([f.relative_to(folder).as_posix() for f in files]))
     name, place = folder.resolve().name, _digest(folder.resolve())
     target = _converted_path(f"{name[:50]}-{place}-{_digest(state)}", output_type)
     if not _is_sound(target):
         _convert_into_cache(folder, target, output_type, name)
-        for outdated in set(target.parent.glob(f"*-{place}-*-{output_type}.gguf")) - {target}:
-            outdated.unlink(missing_ok=True)
+        _remove_others(target, f"*-{place}-*-{output_type}.gguf")
     return target
+
+
+@_explained()
+def locate_adapter(name: str, base: ModelFile) -> Path:
+    """A GGUF file as it is, or a PEFT folder converted for the model that it will change."""
+    if not (folder := local_path(name)).is_dir():
+        return folder
+    shapes = {name: tensor.shape for name, tensor in base.tensors.items()}
+    settings = {key: v for key, v in base.metadata.items() if not key.startswith("tokenizer.")}
+    place = _digest((folder.resolve(), shapes, settings))
+    state = _state(folder, [file for file in PEFT_FILES if (folder / file).exists()])
+    title = folder.resolve().name[:50]
+    target = cache_folder() / "adapters" / f"{title}-{place}-{_digest(state)}.gguf"
+    if not _is_sound(target):
+        _make_private(target.parent)
+        convert_adapter(folder, base, target)
+        _remove_others(target, f"*-{place}-*.gguf")
+    return target
+
+
+def _state(folder: Path, names: list[str]) -> list[tuple[str, int, int]]:
+    stats = ((name, (folder / name).stat()) for name in names)
+    return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+
+
+def _remove_others(kept: Path, pattern: str) -> None:
+    for outdated in set(kept.parent.glob(pattern)) - {kept}:
+        outdated.unlink(missing_ok=True)
 
 
 @_explained()
@@ -83,8 +112,8 @@ def locate_on_hub(name: str) -> Path:
     repository, _, quant = name.partition(":")
     if not hub.REPOSITORY.fullmatch(repository) or not re.fullmatch(r"[\w.-]*", quant):
         raise ModelError(f"{name!r} is not a repository; write OWNER/NAME or OWNER/NAME:QUANT")
-    converted = _converted_path(repository.replace("/", "--"), quant.lower() or _DEFAULT_CONVERSION)
-    if _is_sound(converted):
+    identity = repository.replace("/", "--")
+    if converted := _earlier_conversion(identity, quant.lower()):
         return converted
     if cached := _cached_gguf(repository, quant or _USUAL_QUANTS[0]):
         return cached
@@ -102,18 +131,33 @@ def locate_on_hub(name: str) -> Path:
         if _choose_gguf(names, "") and not (convertible and checkpoint_files(names)):
             choices = ", ".join(_gguf_models(names))
             raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
-    output_type = _output_type(name, quant)
-    _convert_into_cache(
-        fetch_checkpoint(repository), converted, output_type, repository.partition("/")[2]
-    )
+    asked, folder = _output_type(name, quant), fetch_checkpoint(repository)
+    output_type = asked or usual_type(folder)
+    converted = _converted_path(identity, output_type)
+    _convert_into_cache(folder, converted, output_type, repository.partition("/")[2])
     return converted
+
+
+def _earlier_conversion(identity: str, asked: str) -> Path | None:
+    """The checkpoint may be gone by now, so the file itself tells which type is the usual one."""
+    for output_type in [asked] if asked else OUTPUT_TYPES:
+        if _is_sound(path := _converted_path(identity, output_type)):
+            family = BY_ARCHITECTURE.get(ModelFile.open(path).get("general.architecture", str, ""))
+            if asked or (family and family.usual_type == output_type):
+                return path
+    return None
 
 
 def fetch_checkpoint(repository: str) -> Path:
     """The folder of a repository's safetensors checkpoint."""
-    if cached := _cached_checkpoint(repository):
+    if (cached := _cached_checkpoint(repository)) and has_all_modules(cached):
         return cached
-    names = checkpoint_files(hub.list_files(repository))
+    try:
+        names = checkpoint_files(hub.list_files(repository))
+    except hub.UnreachableError:
+        if cached:
+            return cached
+        raise
     if not names:
         raise ModelError(f"{repository} has no model in GGUF or safetensors; choose another")
     return hub.download(repository, names)[0].parent
@@ -154,7 +198,7 @@ def _output_type(name: str, asked: str) -> str:
             f"{name}: a checkpoint converts to {', '.join(OUTPUT_TYPES)}; "
             "use one of those, or a GGUF repository"
         )
-    return asked.lower() or _DEFAULT_CONVERSION
+    return asked.lower()
 
 
 def _converted_path(identity: str, output_type: str) -> Path:
@@ -162,9 +206,13 @@ def _converted_path(identity: str, output_type: str) -> Path:
 
 
 def _convert_into_cache(folder: Path, target: Path, output_type: str, name: str) -> None:
-    for private in cache_folder(), target.parent:
-        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_private(target.parent)
     convert(folder, target, output_type, name)
+
+
+def _make_private(folder: Path) -> None:
+    for private in cache_folder(), folder:
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def _is_sound(converted: Path) -> bool:

@@ -1,5 +1,6 @@
-"""Converts a safetensors checkpoint to a GGUF file that llama.cpp runs too."""
+"""Converts safetensors checkpoints and PEFT adapters to GGUF files that llama.cpp runs too."""
 
-from stretto.weights.convert.writer import convert
+from stretto.weights.convert.adapter import convert_adapter
+from stretto.weights.convert.model import convert, usual_type
 
-__all__ = ["convert"]
+__all__ = ["convert", "convert_adapter", "usual_type"]

@@ -1,54 +1,91 @@
-"""A checkpoint's RoPE scaling, as GGUF metadata and tables of divisors."""
+"""A checkpoint's RoPE and its scaling, as GGUF's parameters and tables of divisors."""
 
 import math
-from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
-from gguf import GGUFWriter, RopeScalingType
 
-from stretto.core.errors import ModelError
-from stretto.weights.convert.config import ModelConfig
-from stretto.weights.convert.family import PlannedTensor
+from stretto.weights.convert.config import ModelConfig, UnsupportedError
+from stretto.weights.convert.family import Parameters
+from stretto.weights.convert.tensors import LazyTensor, Tensors
+
+_NEVER_TURNS = 1e30  # as a divisor
 
 
-def write_rope(config: ModelConfig, writer: GGUFWriter) -> None:
+def rope_parameters(config: ModelConfig) -> Parameters:
+    scaling = {f"rope.scaling.{key}": value for key, value in _scaling(config).items()}
+    base = {"rope.freq_base": config.rope_base, "rope.dimension_count": config.rotary_size}
+    return base | scaling
+
+
+def local_rope_parameters(config: ModelConfig, base: float = 10000.0) -> Parameters:
+    """For families whose windowed layers have a RoPE of their own."""
+    rope = config.local_rope
+    if rope.rope_type != "default":
+        raise UnsupportedError(f"the RoPE scaling {rope.rope_type!r:.80} in its windowed layers")
+    return {
+        "rope.freq_base_swa": rope.rope_theta or base,
+        "rope.dimension_count_swa": int(config.head_size * (rope.partial_rotary_factor or 1)),
+    }
+
+
+def yarn_gain(config: ModelConfig, strength: float = 1.0) -> float:
+    return 1 + 0.1 * strength * math.log(max(config.rope_factor, 1))
+
+
+def yarn_magnitude(config: ModelConfig, implied: float) -> Parameters:
+    """What multiplies YaRN's sines and cosines, unless it is what the other keys imply."""
+    rope, wanted = config.rope, yarn_gain(config)
+    if rope.mscale and rope.mscale_all_dim:
+        wanted = yarn_gain(config, rope.mscale) / yarn_gain(config, rope.mscale_all_dim)
+    wanted = rope.attention_factor or wanted
+    needed = not math.isclose(wanted, implied)
+    return {
+        "rope.scaling.yarn_attn_factor": wanted if needed or rope.attention_factor else None,
+        "rope.scaling.attn_factor": wanted / implied if needed else None,  # llama.cpp reads this
+    }
+
+
+def _scaling(config: ModelConfig) -> Parameters:
     rope, original, factor = config.rope, config.original_context, config.rope_factor
-    writer.add_rope_freq_base(config.rope_base)
-    writer.add_rope_dimension_count(config.head_size)
     match rope.rope_type:
         # Dynamic scaling acts only beyond the trained context, which is the default limit.
-        case "default" | "dynamic" | "llama3":
-            pass
+        case "default" | "dynamic" | "llama3" | "proportional":
+            return {}
         case "linear":
-            writer.add_rope_scaling_type(RopeScalingType.LINEAR)
-            writer.add_rope_scaling_factor(factor)
+            return {"type": "linear", "factor": factor}
         case "yarn":
-            writer.add_rope_scaling_type(RopeScalingType.YARN)
-            writer.add_rope_scaling_factor(factor)
-            writer.add_rope_scaling_orig_ctx_len(original)
-            writer.add_rope_scaling_yarn_beta_fast(rope.beta_fast)
-            writer.add_rope_scaling_yarn_beta_slow(rope.beta_slow)
-            if rope.attention_factor:  # GGUF's multiplies the usual one
-                usual = 1 + 0.1 * math.log(max(factor, 1))
-                writer.add_rope_scaling_attn_factors(rope.attention_factor / usual)
+            magnitude = yarn_magnitude(config, yarn_gain(config))
+            return {key.removeprefix("rope.scaling."): v for key, v in magnitude.items()} | {
+                "type": "yarn",
+                "factor": factor,
+                "original_context_length": original,
+                "yarn_beta_fast": rope.beta_fast,
+                "yarn_beta_slow": rope.beta_slow,
+                "yarn_truncate": None if rope.truncate else False,
+            }
         case "longrope":
             usual = math.sqrt(1 + math.log(max(factor, 1)) / math.log(original))
-            writer.add_rope_scaling_orig_ctx_len(original)
-            writer.add_rope_scaling_attn_factors(rope.attention_factor or usual)
-        case other:
-            raise ModelError(f"RoPE scaling {other!r} is not supported; use another model")
+            return {
+                "original_context_length": original,
+                "attn_factor": rope.attention_factor or usual,
+            }
+    raise UnsupportedError(f"the RoPE scaling {rope.rope_type!r:.80}")
 
 
-def rope_tensors(config: ModelConfig) -> Iterator[PlannedTensor]:
-    rope, size, tables = config.rope, config.head_size, {}
+def rope_tensors(config: ModelConfig) -> Tensors:
+    rope, size, tables = config.rope, config.rotary_size, {}
     if rope.rope_type == "llama3":
         wavelengths = 2 * np.pi * config.rope_base ** (np.arange(0, size, 2) / size)
         turns = config.original_context / wavelengths
         low, high = rope.low_freq_factor, rope.high_freq_factor
         kept = np.clip((turns - low) / max(high - low, 1e-9), 0, 1)
         tables = {"rope_freqs": list(1 / ((1 - kept) / config.rope_factor + kept))}
+    elif rope.rope_type == "proportional":
+        turning = np.arange(size // 2) < config.rotary_fraction * size // 2
+        tables = {"rope_freqs": list(np.where(turning, rope.factor or 1, _NEVER_TURNS))}
     elif rope.rope_type == "longrope":
         tables = {"rope_factors_long": rope.long_factor, "rope_factors_short": rope.short_factor}
-    for name, values in tables.items():
-        yield PlannedTensor(f"{name}.weight", (len(values),), partial(np.array, values, np.float32))
+    for values in tables.values():
+        if len(values) != size // 2:
+            raise UnsupportedError(f"{len(values)} RoPE factors for {size // 2} pairs")
+    return {f"{name}.weight": LazyTensor.of(np.array(values)) for name, values in tables.items()}

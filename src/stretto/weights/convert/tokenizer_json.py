@@ -4,18 +4,15 @@ import base64
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 from gguf import Keys
 
 from stretto.core.errors import ModelError, first_line
-from stretto.weights.convert.checkpoint import read_text
+from stretto.weights.convert.files import Json, read_text
 from stretto.weights.tokenizer import keys
 from stretto.weights.tokenizer.pretokenizers import DIGIT, PRE_TOKENIZERS, Cut
 from stretto.weights.tokenizer.vocabulary import SPACE_MARK, Kind
-
-Json = dict[str, Any]
 
 _BEFORE_MARKS = {"type": "Split", "pattern": {"String": SPACE_MARK}, "behavior": "MergedWithNext"}
 

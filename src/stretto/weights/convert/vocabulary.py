@@ -5,8 +5,9 @@ from typing import Any
 
 from gguf import GGUFValueType, GGUFWriter, Keys, TokenType
 
-from stretto.weights.convert.checkpoint import Checkpoint, read_json, read_text
-from stretto.weights.convert.tokenizer_json import Json, TokenizerJson
+from stretto.weights.convert.checkpoint import Checkpoint
+from stretto.weights.convert.files import Json, read_json, read_text
+from stretto.weights.convert.tokenizer_json import TokenizerJson
 from stretto.weights.tokenizer import keys
 from stretto.weights.tokenizer.vocabulary import BYTE_TOKEN, SPACE_MARK, Kind
 

@@ -1,46 +1,36 @@
-"""Writes the GGUF file: whole, or not at all."""
+"""Writes a GGUF file: whole, or not at all."""
 
-import logging
 import math
 import os
-import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
-from gguf import LlamaFileType
+from gguf import GGUFValueType
 
 from stretto.core.display import progress_bar
-from stretto.core.errors import ModelError, first_line
-from stretto.weights.convert.checkpoint import Checkpoint, model_type
-from stretto.weights.convert.family import Family, PlannedTensor
-from stretto.weights.convert.llama import LLAMA
-from stretto.weights.convert.vocabulary import write_vocabulary
-from stretto.weights.sampling_defaults import SAMPLING_KEYS
+from stretto.core.errors import ModelError
+from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 
-log = logging.getLogger(__name__)
-
-_FAMILIES = {"llama": LLAMA}  # by the checkpoint's model_type
+# Small, and sensitive or read by ops that take nothing else in llama.cpp.
+_ALWAYS_F32 = {"ffn_gate_inp", "ffn_gate_inp_shexp", "ssm_conv1d", "position_embd", "token_types"}
 
 
-def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
-    family = _FAMILIES.get(family_name := model_type(folder))
-    if family is None:
-        raise ModelError(
-            f"{folder} is of the family {family_name!r}, which is not supported; "
-            f"use one of: {', '.join(_FAMILIES)}"
-        )
-    checkpoint = Checkpoint(folder)
-    log.info("converting %s to %s", name, output_type.upper())
+@contextmanager
+def new_gguf(target: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
     partial = target.parent / f".{target.name}.{os.getpid()}.partial"
-    writer = gguf.GGUFWriter(partial, family.architecture)
+    writer = gguf.GGUFWriter(partial, architecture)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            writer.add_name(name)
-            _write(checkpoint, family, output_type, writer)
-            writer.close()
+            try:
+                yield writer
+            finally:
+                writer.close()
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -48,47 +38,47 @@ def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
         raise ModelError(
             f"cannot write {target}: {error.strerror or error}; check the folder and its free space"
         ) from None
-    except KeyError as error:
-        raise ModelError(f"the tokenizer in {folder} lacks {error}; download it again") from None
-    except (TypeError, ValueError, AttributeError, ArithmeticError, struct.error) as error:
-        raise ModelError(
-            f"a JSON file in {folder} has a bad value ({first_line(error)}); download it again"
-        ) from None
 
 
-def _write(
-    checkpoint: Checkpoint, family: Family, output_type: str, writer: gguf.GGUFWriter
-) -> None:
-    wanted = Format[output_type.upper()]
-    writer.add_type("model")
-    writer.add_file_type(LlamaFileType[f"MOSTLY_{wanted.name}"])
-    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    for key in SAMPLING_KEYS:
-        if (value := getattr(checkpoint.generation, key.checkpoint)) is not None:
-            add = writer.add_int32 if key.kind is int else writer.add_float32
-            add(key.gguf, value)
-    family.write_parameters(checkpoint, writer)
-    write_vocabulary(checkpoint, writer)
+def write_parameters(writer: gguf.GGUFWriter, parameters: Mapping[str, Any]) -> None:
+    for key, value in parameters.items():
+        if value is not None:
+            name = key if key.startswith("tokenizer.") else f"{writer.arch}.{key}"
+            kind = GGUFValueType.UINT32 if type(value) is int else GGUFValueType.get_type(value)
+            writer.add_key_value(name, value, kind)
 
-    tensors = [(tensor, _format_for(tensor, wanted)) for tensor in family.tensors(checkpoint)]
-    sizes = [math.prod(gguf.quant_shape_to_byte_shape(t.shape, kind)) for t, kind in tensors]
-    for (tensor, kind), size in zip(tensors, sizes, strict=True):
-        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, kind)
+
+def write_tensors(writer: gguf.GGUFWriter, tensors: Tensors, wanted: Format) -> None:
+    """This comes last, since it writes out the metadata too."""
+    formats, total = {name: _format_for(name, t, wanted) for name, t in tensors.items()}, 0
+    for name, tensor in tensors.items():
+        total += (size := math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, formats[name])))
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, formats[name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    with progress_bar("converting", sum(sizes)) as progress:
-        for (tensor, kind), size in zip(tensors, sizes, strict=True):
-            writer.write_tensor_data(gguf.quantize(tensor.read(), kind))
-            progress.update(size)
+    assert writer.fout
+    [file] = writer.fout  # the library itself writes only whole tensors
+    with progress_bar("converting", total) as progress:
+        for name, tensor in tensors.items():
+            writer.write_padding(file, file.tell())
+            for slab in map(np.ascontiguousarray, tensor.slabs()):
+                data = gguf.quantize(slab, formats[name]) if tensor.kind == FLOATS else slab
+                progress.update(file.write(data.data))
+        writer.write_padding(file, file.tell())
 
 
-def _format_for(tensor: PlannedTensor, wanted: Format) -> Format:
-    if len(tensor.shape) == 1:
+def _format_for(name: str, tensor: LazyTensor, wanted: Format) -> Format:
+    module, suffix = name.split(".")[-2:]
+    if tensor.kind != FLOATS:
+        return Format[tensor.kind]
+    if len(tensor.shape) == 1 or suffix != "weight" or module in _ALWAYS_F32:
         return Format.F32
-    if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0]:
+    block = gguf.GGML_QUANT_SIZES[wanted][0]
+    # What follows pooling sees one row for each text, so quantizing it would gain nothing.
+    if tensor.shape[-1] % block or (block > 1 and name.startswith(("cls.", "dense_"))):
         return Format.F16
     # The output head, which is often the embedding table too, suffers most from four bits.
-    if wanted == Format.Q4_0 and tensor.name in ("output.weight", "token_embd.weight"):
+    if wanted == Format.Q4_0 and name in ("output.weight", "token_embd.weight"):
         return Format.Q8_0
     return wanted

@@ -1,0 +1,66 @@
+"""One file for each family: its config, GGUF's parameters, and where its tensors go."""
+
+from pathlib import Path
+from typing import Any
+
+from stretto.core.errors import ModelError
+from stretto.weights.convert.families import (
+    bert,
+    deepseek,
+    gemma3,
+    gemma4,
+    glm4_moe,
+    gpt_oss,
+    granite,
+    laguna,
+    llama,
+    nomic_bert,
+    phi3,
+    qwen,
+    qwen35,
+)
+from stretto.weights.convert.family import Family
+from stretto.weights.convert.files import Json
+
+_BY_MODEL_TYPE: dict[str, Family[Any]] = {
+    "llama": llama.LLAMA,
+    "mistral": llama.MISTRAL,
+    "mixtral": llama.MIXTRAL,
+    "mistral3": llama.MISTRAL3,
+    "ministral3": llama.MINISTRAL3,
+    "qwen2": qwen.QWEN2,
+    "qwen3": qwen.QWEN3,
+    "qwen3_moe": qwen.QWEN3_MOE,
+    "qwen3_5": qwen35.QWEN35,
+    "qwen3_5_moe": qwen35.QWEN35_MOE,
+    "qwen3_next": qwen35.QWEN3_NEXT,
+    "gemma3": gemma3.GEMMA3,
+    "gemma4": gemma4.GEMMA4,
+    "phi3": phi3.PHI3,
+    "gpt_oss": gpt_oss.GPT_OSS,
+    "granite": granite.GRANITE,
+    "granitemoe": granite.GRANITE_MOE,
+    "laguna": laguna.LAGUNA,
+    "deepseek_v2": deepseek.DEEPSEEK_V2,
+    "deepseek_v3": deepseek.DEEPSEEK_V3,
+    "glm4_moe": glm4_moe.GLM4_MOE,
+    "bert": bert.BERT,
+    "xlm-roberta": bert.XLM_ROBERTA,
+    "nomic_bert": nomic_bert.NOMIC_BERT,
+}
+# Families of one architecture share their layout and their usual type.
+BY_ARCHITECTURE = {
+    family.architecture: family for family in (*_BY_MODEL_TYPE.values(), gemma3.EMBEDDING_GEMMA)
+}
+
+
+def family_of(folder: Path, config: Json) -> Family[Any]:
+    name = str(config.get("model_type", "unnamed"))
+    family = _BY_MODEL_TYPE.get(name.removesuffix("_text"))
+    if family is None:
+        raise ModelError(
+            f"{folder} is of the family {name[:80]!r}, which is not supported; "
+            f"use one of: {', '.join(_BY_MODEL_TYPE)}"
+        )
+    embeds = family is gemma3.GEMMA3 and config.get("use_bidirectional_attention")
+    return gemma3.EMBEDDING_GEMMA if embeds else family

@@ -1,0 +1,74 @@
+"""Which files make up a checkpoint, and how its text files are read."""
+
+import json
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from stretto.core.errors import ModelError
+
+Json = dict[str, Any]
+
+MODULES, WEIGHTS = "modules.json", "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_OPTIONAL = (
+    _INDEX,
+    MODULES,
+    "generation_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "README.md",  # all that tells Qwen3's reranker from a chat model, besides its name
+)
+_OF_A_MODULE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)")
+
+
+def checkpoint_files(names: Collection[str]) -> list[str]:
+    """Those of a repository's files that conversion reads; the weights come last."""
+    weights = sorted(n for n in names if n.startswith("model") and n.endswith(".safetensors"))
+    weights = [name for name in weights if "/" not in name]
+    if not weights or "config.json" not in names:
+        return []
+    small = [name for name in (*_REQUIRED, *_OPTIONAL) if name in names]
+    return small + sorted(filter(_OF_A_MODULE.fullmatch, names)) + weights
+
+
+def is_complete(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in (*_REQUIRED, *weight_files(folder)))
+
+
+def weight_files(folder: Path) -> list[str]:
+    shards = read_json(folder / _INDEX, required=False).get("weight_map")
+    if not isinstance(shards, dict):
+        return [WEIGHTS]
+    return sorted({Path(str(name)).name for name in shards.values()})
+
+
+def read_text(path: Path) -> str:
+    """A text file in UTF-8 or, as Windows saves some, in UTF-16, with any line endings."""
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}; download it again") from None
+    except UnicodeDecodeError:
+        raise ModelError(f"{path} is not UTF-8 text; save it as that") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json_value(path: Path) -> object:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON ({error}); repair or download it") from None
+
+
+def read_json(path: Path, *, required: bool = True) -> Json:
+    if not required and not path.exists():
+        return {}
+    if not isinstance(value := read_json_value(path), dict):
+        raise ModelError(f"{path} is not a JSON object; download it again")
+    return value

@@ -1,0 +1,99 @@
+"""From a checkpoint's tensors to GGUF's, by a family's layout. Nothing is read yet."""
+
+from collections import defaultdict
+
+from stretto.core.errors import ModelError
+from stretto.weights.convert.checkpoint import Checkpoint
+from stretto.weights.convert.config import UnsupportedError
+from stretto.weights.convert.layout import EXPERT, Layout
+from stretto.weights.convert.packing import MXFP4, joined_with_scales
+from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
+
+EMBEDDINGS, HEAD = "token_embd.weight", "output.weight"
+
+
+def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Tensors:
+    sources = _needed(checkpoint, layout)
+    for name in layout.required(checkpoint.config.num_hidden_layers):
+        if name not in sources and f"{name}.weight" not in sources:
+            raise _lacks(checkpoint, name)
+    planned: Tensors = {}
+    for source, tensor in _with_stacked_experts(checkpoint, sources, experts).items():
+        parts = layout.parts(source)
+        if not parts or any(part.name in planned for part in parts):
+            raise UnsupportedError(f"the tensor {source!r:.120}")
+        for part in parts:
+            planned[part.name] = tensor
+            try:
+                for step in part.steps:
+                    planned[part.name] = step.of_tensor(planned[part.name])
+            except (ValueError, IndexError):
+                raise _misfit(checkpoint, source, tensor) from None
+    _settle_head(checkpoint, planned)
+    return planned
+
+
+def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
+    config, needed = checkpoint.config, {}
+    for source, tensor in joined_with_scales(checkpoint.tensors).items():
+        name = layout.renamed(source)
+        beyond = (layout.block_of(name) or 0) - config.num_hidden_layers
+        if layout.skips(name) or 0 <= beyond < config.num_nextn_predict_layers:
+            continue
+        if tensor.kind not in (FLOATS, MXFP4):
+            raise ModelError(
+                f"{checkpoint.folder} is already quantized ({source} is {tensor.kind}); "
+                "use the original checkpoint, or a GGUF"
+            )
+        if beyond >= 0:
+            raise UnsupportedError(f"{source!r:.120} in a model of {len(config.layers)} layers")
+        if not all(tensor.shape):
+            raise _misfit(checkpoint, source, tensor)
+        needed[name] = tensor
+    return needed
+
+
+def _with_stacked_experts(checkpoint: Checkpoint, tensors: Tensors, count: int) -> Tensors:
+    result: Tensors = {}
+    stacks: dict[str, dict[int, LazyTensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        if match := EXPERT.search(name):
+            stacks[EXPERT.sub("", name)][int(match[1])] = tensor
+        else:
+            result[name] = tensor
+    for name, stack in stacks.items():
+        if len(stack) != count or max(stack) >= count:
+            raise ModelError(
+                f"{checkpoint.folder} has {name} for {len(stack)} experts, and config.json says "
+                f"{count}; download it again"
+            )
+        if odd := next((each for each in stack.values() if each.shape != stack[0].shape), None):
+            raise _misfit(checkpoint, name, odd)
+        result[name] = LazyTensor.stacked([stack[expert] for expert in range(count)])
+    return result
+
+
+def _settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
+    """In GGUF, a head is tied by being absent. Like transformers, trust a head that differs."""
+    config = checkpoint.config
+    head = planned.get(HEAD) if config.tie_word_embeddings else None
+    if head and (EMBEDDINGS not in planned or head.equals(planned[EMBEDDINGS])):
+        planned[EMBEDDINGS] = planned.pop(HEAD)
+    if EMBEDDINGS not in planned:
+        raise _lacks(checkpoint, "the embedding table")
+    if planned[EMBEDDINGS].shape != (config.vocab_size, config.hidden_size):
+        raise _misfit(checkpoint, "the embedding table", planned[EMBEDDINGS])
+    only_encodes = config.classifies or any(n.endswith("Model") for n in config.architectures)
+    if not (HEAD in planned or config.tie_word_embeddings or only_encodes):
+        raise _lacks(checkpoint, "lm_head.weight")
+
+
+def _lacks(checkpoint: Checkpoint, name: str) -> ModelError:
+    return ModelError(f"{checkpoint.folder} lacks {name}; download it again")
+
+
+def _misfit(checkpoint: Checkpoint, name: str, tensor: LazyTensor) -> ModelError:
+    return ModelError(
+        f"{checkpoint.folder}: {name} has the shape {tensor.shape}, which does not fit "
+        "config.json; download it again"
+    )
