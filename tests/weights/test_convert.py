@@ -8,8 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from support.models import FIXTURE, TINY, all_logits, copy_checkpoint, log_softmax, reference
 
+from stretto.core.batch import Traits
 from stretto.core.errors import ModelError
 from stretto.models import build_network
+from stretto.models.blocks.rope import short_context
 from stretto.weights.convert import convert
 from stretto.weights.locate import locate_on_disk
 from stretto.weights.model_file import ModelFile
@@ -34,7 +36,9 @@ def converted(folder, output_type="bf16"):
 
 
 def errors(file, expected):
-    logits = all_logits(reference(build_network(file)), EXPECTED["tokens"])[-len(expected) :]
+    network, tokens = build_network(file), EXPECTED["tokens"]
+    traits = Traits(stretched=len(tokens) > short_context(network.source))
+    logits = all_logits(reference(network), tokens, traits)[-len(expected) :]
     return np.abs(log_softmax(logits) - log_softmax(expected))
 
 

@@ -6,7 +6,8 @@ from stretto.core.errors import ModelError
 from stretto.weights.convert.config import GenerationConfig, ModelConfig
 from stretto.weights.convert.files import Json, read_json, weight_files
 from stretto.weights.convert.modules import Modules
-from stretto.weights.convert.tensors import Tensors, open_tensors
+from stretto.weights.convert.stored import open_tensors
+from stretto.weights.convert.tensors import Tensors
 
 
 def text_config(folder: Path) -> Json:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, ValidationError, model_validator
 
 from stretto.core.errors import ModelError
 from stretto.core.fields import Fields, describe
@@ -87,6 +87,9 @@ class ModelConfig(_SpecialTokens):
     original_max_position_embeddings: Count | None = None
     rope_theta: PositiveFloat = 10000.0
     partial_rotary_factor: Fraction = 1.0
+    fp8_tile: tuple[Count, Count] | None = Field(
+        None, validation_alias=AliasPath("quantization_config", "weight_block_size")
+    )
     rope: RopeConfig
     local_rope: RopeConfig
 

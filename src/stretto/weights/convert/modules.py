@@ -9,7 +9,8 @@ from pydantic import Field
 from stretto.core.errors import ModelError
 from stretto.weights.convert.config import Amount, JsonFile, UnsupportedError
 from stretto.weights.convert.files import MODULES, WEIGHTS, read_json, read_json_value
-from stretto.weights.convert.tensors import FLOATS, Tensors, open_tensors
+from stretto.weights.convert.stored import open_tensors
+from stretto.weights.convert.tensors import FLOATS, Tensors
 
 _DENSE_NAMES = "dense_2", "dense_3"
 # By the name of the mode, or by that of the flag in older files.

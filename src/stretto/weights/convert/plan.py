@@ -35,7 +35,7 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
 
 def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
     config, needed = checkpoint.config, {}
-    for source, tensor in joined_with_scales(checkpoint.tensors).items():
+    for source, tensor in joined_with_scales(checkpoint.tensors, config.fp8_tile).items():
         name = layout.renamed(source)
         beyond = (layout.block_of(name) or 0) - config.num_hidden_layers
         if layout.skips(name) or 0 <= beyond < config.num_nextn_predict_layers:

@@ -3,13 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from stretto.core.errors import ModelError, first_line
 
 Array = NDArray[Any]
 Indices = NDArray[np.intp]
@@ -67,28 +64,3 @@ class LazyTensor:
 
 
 Tensors = dict[str, LazyTensor]
-
-
-def open_tensors(path: Path) -> Tensors:
-    import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        file = safe_open(str(path), framework="numpy")
-    except (OSError, SafetensorError) as error:
-        raise ModelError(
-            f"{path} is missing, cut off or corrupt ({first_line(error)}); download it again"
-        ) from None
-    return {name: _stored(file, name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
-
-
-def _stored(file: Any, name: str) -> LazyTensor:
-    view = file.get_slice(name)
-    shape, kind = tuple(view.get_shape()), view.get_dtype()
-    floats = kind in ("F64", "F32", "F16", "BF16")
-
-    def read(start: int, stop: int) -> Array:
-        values = view[start:stop] if shape else file.get_tensor(name).reshape(1)
-        return np.asarray(values, np.float32 if floats else None)
-
-    return LazyTensor(shape or (1,), read, FLOATS if floats else kind)
