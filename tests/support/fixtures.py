@@ -2,8 +2,11 @@
 
 import atexit
 import json
+import re
 import shutil
 import tempfile
+import zlib
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -44,6 +47,17 @@ def converted(name):
 def expected(name):
     with np.load(FAMILIES / name / "expected.npz") as arrays:
         return dict(arrays)
+
+
+def fingerprints(file):
+    """A number for each kind of tensor, which changes with any name, shape or value."""
+    sums = Counter()
+    for name, tensor in sorted(file.tensors.items()):
+        values = tensor.to_floats().squeeze()
+        rng = np.random.RandomState(zlib.crc32(f"{name} {values.shape}".encode()))
+        kind = re.sub(r"^blk\.\d+\.", "", name)
+        sums[kind] += float(np.arcsinh(values.ravel()) @ rng.uniform(-1, 1, values.size))
+    return dict(sums)
 
 
 @cache

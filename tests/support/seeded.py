@@ -13,9 +13,9 @@ FAMILIES = Path(__file__).parents[1] / "fixtures" / "families"
 
 
 def write_weights(name, folder):
-    """Copies the fixture's configs into the folder, and writes its safetensors files beside them."""
+    """Copies the fixture's configs into the folder, and writes its safetensors files there."""
     source, files = FAMILIES / name, defaultdict(dict)
-    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.npz", "*.txt"))
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.npz", "*.txt", "llama_cpp.*"))
     for line in (source / "tensors.txt").read_text().splitlines():
         if line.endswith(":"):
             tensors = files[line.removesuffix(":")]
