@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--server", default="stretto serve")
     parser.add_argument("--launches", type=int, default=7)
     args = parser.parse_args()
-    page_bytes = load_model(args.model, EngineSettings()).backend.page_bytes  # warms the file too
+    page_bytes = load_model(args.model, EngineSettings()).layout.page_bytes  # warms the file too
 
     with tempfile.TemporaryDirectory() as cache:
         server, launches = Server(args.server, ["-m", str(args.model)], cache), []

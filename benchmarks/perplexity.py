@@ -30,7 +30,8 @@ def main() -> None:
         chunk = tokens[start : start + CHUNK]
         if tokenizer.adds_bos:
             chunk = tokenizer.with_bos(chunk[1:])
-        rows = backend.run(Batch([Span(chunk, 0, list(range(pages_for(CHUNK))), CHUNK // 2)]))
+        pages = list(range(pages_for(CHUNK)))
+        rows = backend.run(Batch([Span(chunk, 0, pages, CHUNK // 2, pages, new_state=0)]))
         for row, target in enumerate(chunk[CHUNK // 2 + 1 :]):
             losses.append(rows[row].log_total - float(backend.logits(row)[target]))
     print(f"{math.exp(sum(losses) / len(losses)):.4f} over {len(losses)} tokens")

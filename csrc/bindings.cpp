@@ -9,9 +9,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "matrix/catalog.h"
-#include "ops/draw.h"
 #include "ops/ops.h"
 #include "runtime/bandwidth.h"
+#include "sampling/outputs.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -19,122 +19,147 @@ using namespace nb::literals;
 namespace STRETTO_NS {
 namespace {
 
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-using FloatArray = Array<const float>;
-using ByteArray = Array<const uint8_t>;
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+using FloatRows = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using WeightArray = nb::ndarray<const uint8_t, nb::ndim<3>, nb::device::cpu>;  // group, row, byte
+using Copies = std::vector<std::pair<int, int>>;
 
-std::vector<float> to_vector(const std::optional<FloatArray>& array) {
-  if (!array) return {};
-  return {array->data(), array->data() + array->size()};
+// Reads the fields of a Python tuple, in their order.
+template <class... Fields>
+void unpack(nb::handle tuple, Fields&... fields) {
+  size_t index = 0;
+  ((fields = nb::cast<Fields>(nb::borrow<nb::tuple>(tuple)[index++])), ...);
 }
 
-Matrix::Bytes to_bytes(const std::optional<ByteArray>& array) {
-  if (!array) return {};
-  return std::as_bytes(std::span(array->data(), array->size()));
+Span to_span(nb::handle tuple) {
+  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 8, "that is not a span");
+  Span span;
+  nb::tuple traits;
+  unpack(tuple, span.tokens, span.start, span.pages, span.outputs, span.window_pages,
+         span.old_state, span.new_state, traits);
+  nb::bytes steering;
+  nb::tuple adapters;
+  unpack(traits, span.embeds, span.stretched, span.second_segment, adapters, steering);
+  span.steering = {static_cast<const float*>(steering.data()), steering.size() / sizeof(float)};
+  for (const nb::handle fields : adapters) {
+    AdapterUse& use = span.adapters.emplace_back();
+    unpack(fields, use.adapter, use.scale, use.first_position);
+  }
+  if (const nb::object fields = traits[5]; !fields.is_none()) {
+    Draw& draw = span.draw.emplace();
+    unpack(fields, draw.key, draw.first_position, draw.top_k, draw.top_p, draw.min_p,
+           draw.temperature, draw.banned);
+  }
+  return span;
 }
-
-using SpanTuple = std::tuple<std::vector<int>, int, std::vector<int>, int>;
-using DrawTuple = std::tuple<uint64_t, int, int, double, double, double, std::vector<int>>;
-using CandidatesTuple = std::tuple<std::vector<int>, std::vector<float>, float, int>;
 
 // All of a step in one call, so that Python gives up the GIL and takes it back only once.
-std::vector<CandidatesTuple> run_step(Plan& plan, std::vector<SpanTuple> tuples, PageCache& cache,
-                                      const std::vector<std::pair<int, int>>& copies,
-                                      const Buffer& logits, int wanted,
-                                      std::vector<std::optional<DrawTuple>> draws) {
-  const Stopwatch stopwatch;
-  require(wanted >= 0 && (draws.empty() || draws.size() == tuples.size()), "bad sampling");
-  struct Output {
-    std::optional<Draw> draw;
-    int position, count, drawn = -1;
-    Candidates best{};
-  };
+nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copies& copies,
+                  PageCache& window_pages, const Copies& window_copies, const Buffer& logits,
+                  int candidates) {
   std::vector<Span> spans;
+  for (const nb::handle tuple : tuples) spans.push_back(to_span(tuple));
   std::vector<Output> outputs;
-  for (auto& [tokens, start, pages, count] : tuples) {
-    std::optional<Draw> draw;
-    if (!draws.empty() && draws[spans.size()]) {
-      draw = std::apply([](auto&... fields) { return Draw{fields...}; }, *draws[spans.size()]);
-      require(draw->top_k > 0 && draw->top_k <= kMostDrawCandidates, "bad sampling");
-    }
-    const int end = start + int(tokens.size());
-    for (int position = std::max(end - count, start); position < end; position++) {
-      outputs.push_back(
-          {draw, position + 1, std::max(wanted, draw ? draw->candidates_needed() : 1)});
-    }
-    spans.push_back({std::move(tokens), start, std::move(pages), count});
+  {
+    const nb::gil_scoped_release released;
+    const Stopwatch stopwatch;
+    for (const auto& [from, to] : copies) pages.copy(plan.workers(), from, to);
+    for (const auto& [from, to] : window_copies) window_pages.copy(plan.workers(), from, to);
+    outputs = select_outputs(plan.run(spans), logits, candidates);
+    plan.seconds += stopwatch.seconds();
   }
-  for (const auto& [from, to] : copies) cache.copy(plan.workers(), from, to);
-  plan.run(spans);
+  nb::list rows;
+  for (const auto& [best, drawn] : outputs) {
+    rows.append(nb::make_tuple(best.tokens, best.logits, best.log_total, drawn));
+  }
+  return rows;
+}
 
-  require(int(outputs.size()) <= logits.rows(), "the plan has too few outputs");
-  for (Output& output : outputs) output.best.reserve(output.count);
-  plan.workers().run(int(outputs.size()), [&](int row, int) {
-    Output& output = outputs[row];
-    select_candidates(logits.row(row), logits.width(), output.count, output.best);
-    if (output.draw) output.drawn = output.draw->choose(output.best, output.position);
-    output.best.keep(wanted);
-  });
-  std::vector<CandidatesTuple> out;
-  for (Output& output : outputs) {
-    auto& [tokens, values, log_total] = output.best;
-    out.emplace_back(std::move(tokens), std::move(values), log_total, output.drawn);
+void read_rows(const Buffer& buffer, int first, FloatRows to) {
+  require(first >= 0 && first + to.shape(0) <= size_t(buffer.rows()) &&
+              int(to.shape(1)) == buffer.width(),
+          "no such rows");
+  for (size_t row = 0; row < to.shape(0); row++) {
+    std::copy_n(buffer.row(first + int(row)), buffer.width(), &to(row, 0));
   }
-  plan.seconds += stopwatch.seconds();
-  return out;
+}
+
+MatrixSource to_source(const WeightArray& array) {
+  require((array.shape(2) == 1 || array.stride(2) == 1) && array.stride(0) >= 0 &&
+              (array.shape(1) == 1 || size_t(array.stride(1)) == array.shape(2)),
+          "the rows are not contiguous");
+  return {reinterpret_cast<const std::byte*>(array.data()), array.shape(0), array.shape(1),
+          array.shape(2), size_t(array.stride(0))};
+}
+
+void pack_matrix(Matrix* self, Workers& workers, Arena& arena, std::string_view format, int columns,
+                 const WeightArray& weights, const std::optional<WeightArray>& gate) {
+  const nb::gil_scoped_release released;
+  new (self) Matrix(workers, arena, format, columns, to_source(weights),
+                    gate ? std::optional(to_source(*gate)) : std::nullopt);
 }
 
 void bind_storage(nb::module_& module) {
   nb::class_<Arena>(module, "Arena").def(nb::init<>());
-
-  nb::class_<Buffer>(module, "Buffer")
-      .def(nb::init<int>())
-      .def("read_row", [](const Buffer& buffer, int row, Array<float> to) {
-        require(row >= 0 && row < buffer.rows() && int(to.size()) == buffer.width(), "no such row");
-        std::copy_n(buffer.row(row), buffer.width(), to.data());
-      });
-
+  nb::class_<Buffer>(module, "Buffer").def(nb::init<int>()).def("read_rows", read_rows);
   nb::class_<Matrix>(module, "Matrix")
-      .def(
-          "__init__",
-          [](Matrix* self, Workers& workers, Arena& arena, std::string_view format, int rows,
-             int columns, const ByteArray& weights, const std::optional<ByteArray>& gate) {
-            const Matrix::Bytes own = to_bytes(weights), gating = to_bytes(gate);
-            nb::gil_scoped_release released;
-            new (self) Matrix(workers, arena, format, rows, columns, own, gating);
-          },
-          "workers"_a, "arena"_a, "format"_a, "rows"_a, "columns"_a, "weights"_a, "gate"_a.none());
-
+      .def("__init__", pack_matrix, "workers"_a, "arena"_a, "format"_a, "columns"_a, "weights"_a,
+           "gate"_a.none());
   nb::class_<PageCache>(module, "PageCache")
       .def(nb::init<std::string_view, std::string_view>())
       .def("add_layer", &PageCache::add_layer)
       .def("allocate", &PageCache::allocate)
       .def_prop_ro("page_bytes", &PageCache::page_bytes);
+  nb::class_<StateCache>(module, "StateCache")
+      .def(nb::init<>())
+      .def("add_part", &StateCache::add_part)
+      .def("allocate", &StateCache::allocate)
+      .def_prop_ro("state_bytes", &StateCache::state_bytes);
 }
 
 void bind_ops(nb::module_& module) {
+  nb::enum_<Activation>(module, "Activation")
+      .value("NONE", Activation::kNone)
+      .value("SILU", Activation::kSilu)
+      .value("GELU", Activation::kGelu)
+      .value("GELU_TANH", Activation::kGeluTanh)
+      .value("SIGMOID", Activation::kSigmoid)
+      .value("SOFTPLUS", Activation::kSoftplus)
+      .value("TANH", Activation::kTanh)
+      .value("CLAMPED_SILU", Activation::kClampedSilu);
+  nb::enum_<Lookup>(module, "Lookup")
+      .value("TOKEN", Lookup::kToken)
+      .value("POSITION", Lookup::kPosition)
+      .value("SEGMENT", Lookup::kSegment);
   nb::class_<Op>(module, "Op");
   nb::class_<Projection>(module, "Projection")
-      .def(
-          "__init__",
-          [](Projection* self, MatrixPtr matrix, std::optional<FloatArray> bias, BufferPtr residual,
-             BufferPtr out) { new (self) Projection{matrix, to_vector(bias), residual, out}; },
-          "matrix"_a, "bias"_a.none(), "residual"_a.none(), "out"_a);
+      .def(nb::init<MatrixPtr, Values, Values, float, Activation, BufferPtr, BufferPtr>(),
+           "matrix"_a, "bias"_a, "gate_bias"_a, "scale"_a, "activation"_a, "residual"_a.none(),
+           "out"_a);
+  nb::class_<Routing>(module, "Routing").def(nb::init<int, bool, bool, int, int, Values, Values>());
 
   module.def("project", project);
-  module.def("attend", attend);
+  module.def("attend", attend, "queries"_a, "keys"_a.none(), "values"_a.none(), "cache"_a,
+             "layer"_a, "window"_a, "causal"_a, "scale"_a, "sinks"_a, "out"_a);
+  module.def("convolution_floats", convolution_floats);
+  module.def("delta_rule_floats", delta_rule_floats);
+  module.def("convolve", convolve);
+  module.def("delta_rule", delta_rule);
   module.def("embed", embed);
-  module.def("swiglu", swiglu);
-  module.def("output_rows", output_rows);
+  module.def("normalize", normalize);
+  module.def("activate", activate_rows, "x"_a, "activation"_a, "factor"_a.none(), "out"_a);
+  module.def("add", add);
+  module.def("scale", scale);
+  module.def("columns", columns);
+  module.def("steer", steer);
+  module.def("rotary_angles", rotary_angles);
   module.def("rotate", rotate);
-  module.def("rms_norm", [](BufferPtr x, FloatArray weight, float epsilon, BufferPtr out) {
-    return rms_norm(x, to_vector(weight), epsilon, out);
-  });
-  module.def("rotary_angles", [](FloatArray frequencies, float magnitude, BufferPtr out) {
-    return rotary_angles(to_vector(frequencies), magnitude, out);
-  });
+  module.def("output_rows", output_rows);
+  module.def("predicting_rows", predicting_rows);
+  module.def("adapted_rows", adapted_rows);
+  module.def("split_heads", split_heads);
+  module.def("join_heads", join_heads);
+  module.def("combine", combine, "x"_a, "residual"_a.none(), "out"_a);
+  module.def("route", route);
 }
 
 void bind(nb::module_& module) {
@@ -143,16 +168,17 @@ void bind(nb::module_& module) {
   module.attr("FORMATS") = nb::tuple(formats);
   module.attr("PAGE_TOKENS") = kPageTokens;
   module.attr("LARGEST_HEAD") = kLargestHead;
+  module.attr("MOST_TAPS") = kMostTaps;
 
   nb::class_<Workers>(module, "Workers").def(nb::init<int>());
   nb::class_<BandwidthProbe>(module, "BandwidthProbe")
       .def(nb::init<std::shared_ptr<Workers>, size_t>())
-      .def("measure", &BandwidthProbe::bytes_per_second, ReleaseGil());
+      .def("measure", &BandwidthProbe::bytes_per_second, nb::call_guard<nb::gil_scoped_release>());
   bind_storage(module);
   bind_ops(module);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::shared_ptr<Workers>, std::vector<OpPtr>>())
-      .def("run", run_step, ReleaseGil())
+      .def("run", run_step)
       .def_ro("seconds", &Plan::seconds);
 }
 

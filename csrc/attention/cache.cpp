@@ -2,18 +2,20 @@
 
 namespace STRETTO_NS {
 
-int PageCache::add_layer(int heads, int head_size) {
+int PageCache::add_layer(int heads, int key_size, int value_size) {
   require(pages_ == 0, "the pages are already allocated");
-  require(heads > 0 && head_size > 0 && head_size <= kLargestHead, "unsupported head size");
-  const size_t key_bytes = keys.sheet_bytes(head_size);
-  skew_ = key_bytes + values.sheet_bytes(head_size);
-  layers_.push_back({heads, head_size, used_bytes_, key_bytes, skew_});
+  require(heads > 0 && std::min(key_size, value_size) > 0 &&
+              std::max(key_size, value_size) <= kLargestHead,
+          "unsupported head size");
+  const size_t key_bytes = keys.sheet_bytes(key_size);
+  skew_ = key_bytes + values.sheet_bytes(value_size);
+  layers_.push_back({heads, key_size, value_size, used_bytes_, key_bytes, skew_});
   used_bytes_ += heads * skew_;
   return int(layers_.size()) - 1;
 }
 
 void PageCache::allocate(int pages) {
-  require(pages > 0, "the cache needs a page");
+  require(pages >= 0, "the number of pages is negative");
   memory_ = Region(pages * page_bytes());
   pages_ = pages;
 }

@@ -1,4 +1,4 @@
-// The memory behind the page pool. A page holds kPageTokens positions of every layer, in one
+// The memory behind the page pool. A page holds kPageTokens positions of all its layers, in one
 // piece, so it is committed when first used and copied with one call.
 #pragma once
 
@@ -13,7 +13,7 @@ namespace STRETTO_NS {
 class PageCache {
  public:
   struct Layer {
-    int heads, head_size;
+    int heads, key_size, value_size;
     size_t offset, key_bytes, head_bytes;
   };
 
@@ -23,7 +23,7 @@ class PageCache {
   const CacheKernels &keys, &values;
 
   // Layers are declared first, and then the pages are allocated.
-  int add_layer(int heads, int head_size);
+  int add_layer(int heads, int key_size, int value_size);
   void allocate(int pages);
   void copy(Workers& workers, int from, int to);
 

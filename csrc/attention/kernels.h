@@ -10,7 +10,7 @@
 namespace STRETTO_NS {
 
 inline constexpr int kTileQueries = kAccumulators / 2;
-inline constexpr int kLargestHead = 512;
+inline constexpr int kLargestHead = 576;  // a latent key
 
 // Softmax is taken over segments anchored at multiples of this, and segments are merged in
 // order. So the result is the same whether one thread or many work on a sequence.

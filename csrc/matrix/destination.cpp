@@ -1,5 +1,4 @@
 #include "matrix/kernels.h"
-#include "simd/math.h"
 
 namespace STRETTO_NS {
 
@@ -7,24 +6,30 @@ void Destination::prefetch(int strip, int first_token, int tokens) const {
   if (!residual) return;
   for (int token = first_token; token < first_token + tokens; token++) {
     for (int panel = 0; panel < kPanels; panel++) {
-      __builtin_prefetch(residual->row(token) + strip * kStripRows + panel * kLanes);
+      __builtin_prefetch(residual->row(first_row + token) + strip * kStripRows + panel * kLanes);
     }
   }
 }
 
 void Destination::write(const TileSums& sums, int strip, int first_token, int tokens) const {
+  const Destination to = *this;  // or each store would reload the members
   for (int token = 0; token < tokens; token++) {
-    float* row = out->row(first_token + token);
-    if (gated) {
-      store(row + strip * kLanes, silu(sums[token][0]) * sums[token][1]);
+    const int row = to.first_row + first_token + token;
+    const auto linear = [&](int panel) {
+      const Floats sum = sums[token][panel];
+      const int column = strip * kStripRows + panel * kLanes;
+      return (to.bias ? sum + load<Floats>(to.bias + column) : sum) * to.scale;
+    };
+    if (to.gated) {
+      store(to.out->row(row) + strip * kLanes, activate(to.activation, linear(0), linear(1)));
       continue;
     }
     for (int panel = 0; panel < kPanels; panel++) {
       const int column = strip * kStripRows + panel * kLanes;
-      Floats value = sums[token][panel];
-      if (bias) value += load<Floats>(bias + column);
-      if (residual) value += load<Floats>(residual->row(first_token + token) + column);
-      store(row + column, value);
+      Floats value = linear(panel);
+      if (to.activation != Activation::kNone) value = activate(to.activation, value);
+      if (to.residual) value += load<Floats>(to.residual->row(row) + column);
+      store(to.out->row(row) + column, value);
     }
   }
 }

@@ -6,8 +6,8 @@
 
 #include <string_view>
 
+#include "matrix/activation.h"
 #include "runtime/buffer.h"
-#include "simd/vector.h"
 
 namespace STRETTO_NS {
 
@@ -20,9 +20,12 @@ using TileSums = Floats[kTileTokens][kPanels];
 // Where a product goes, and what happens to it on the way.
 struct Destination {
   Buffer* out;
-  const float* bias;       // or null; padded to whole strips
-  const Buffer* residual;  // or null
+  int first_row;      // of `out` and `residual`
+  const float* bias;  // or null; strip by strip, like the rows of the weights
+  float scale;
+  Activation activation;
   bool gated;              // panel 0 gates panel 1, and a strip yields kLanes columns
+  const Buffer* residual;  // or null
 
   void prefetch(int strip, int first_token, int tokens) const;
   void write(const TileSums& sums, int strip, int first_token, int tokens) const;

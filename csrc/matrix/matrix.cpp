@@ -14,27 +14,31 @@ const FormatKernels& kernels_named(std::string_view format) {
 
 }  // namespace
 
-Matrix::Matrix(Workers& workers, Arena& arena, std::string_view format, int rows, int columns,
-               Bytes weights, Bytes gate)
+Matrix::Matrix(Workers& workers, Arena& arena, std::string_view format, int columns,
+               MatrixSource weights, std::optional<MatrixSource> gate)
     : kernels(kernels_named(format)),
-      rows(rows),
+      groups(int(weights.groups)),
+      rows(int(weights.rows)),
       columns(columns),
       blocks(columns / kernels.block_columns),
-      gated(!gate.empty()) {
-  const size_t row_bytes = kernels.block_bytes * blocks;
-  require(rows > 0 && columns > 0 && columns % kernels.block_columns == 0, "bad matrix shape");
-  require(weights.size() == rows * row_bytes, "the weights do not match their shape");
-  require(!gated || gate.size() == weights.size(), "the gate does not match its weights");
+      gated(gate) {
+  require(groups > 0 && rows > 0 && columns > 0 && columns % kernels.block_columns == 0 &&
+              weights.groups * weights.rows < (1u << 30),
+          "bad matrix shape");
+  require(weights.row_bytes == kernels.block_bytes * blocks,
+          "the weights do not match their shape");
+  require(!gate || (gate->groups == weights.groups && gate->rows == weights.rows &&
+                    gate->row_bytes == weights.row_bytes),
+          "the gate does not match its weights");
 
-  data_ = arena.allocate(strips() * strip_bytes());
-  workers.run(strips(), [&](int index, int) {
+  data_ = arena.allocate(strip_bytes() * groups * strips());
+  workers.run(groups * strips(), [&](int task, int) {
+    const int group = task / strips(), index = task % strips();
     StripSource sources;
     for (int slot = 0; slot < kStripRows; slot++) {
-      const int row = gated ? index * kLanes + slot % kLanes : index * kStripRows + slot;
-      const Bytes source = gated && slot < kLanes ? gate : weights;
-      sources[slot] = &source[std::min(row, rows - 1) * row_bytes];  // the last row is the padding
+      sources[slot] = (is_gate(slot) ? *gate : weights).row(group, row_in(index, slot));
     }
-    kernels.pack(sources, blocks, strip(index));
+    kernels.pack(sources, blocks, strip(group, index));
   });
 }
 

@@ -1,5 +1,5 @@
-// Causal attention over pages: store the step's keys and values, then read them back, so that a
-// token sees its neighbours after the cache's rounding whether or not they share its step.
+// Attention over pages: store the step's keys and values, then read them back, so that a token
+// sees its neighbours after the cache's rounding whether or not they share its step.
 #include "attention/softmax.h"
 #include "ops/ops.h"
 
@@ -11,15 +11,21 @@ constexpr int kRowsPerWrite = 2 * kPageTokens;
 // With fewer tiles than this for each thread, a task is one segment of a tile.
 constexpr int kTilesPerThread = 32;
 
+Range segment_range(int segment) {
+  return {segment * kSegmentTokens, (segment + 1) * kSegmentTokens};
+}
+
 // Queries of one span that share a KV head. They are numbered row by row, then head by head.
 struct Tile {
   const Span* span;
-  int span_row;  // where the span starts in the step
+  int span_row, span_position;  // of the span's first row of queries
   int kv_head, first, count;
-  int length;      // positions that the last query sees
+  bool alone;      // no other tile reads its pages
+  Range seen;      // by any of the queries
   int first_task;  // when tiles are split
 
-  int segments() const { return divide_up(length, kSegmentTokens); }
+  int first_segment() const { return seen.begin / kSegmentTokens; }
+  int segments() const { return divide_up(seen.end, kSegmentTokens) - first_segment(); }
 };
 
 // The attention of a tile's queries over some of its segments.
@@ -31,26 +37,32 @@ struct alignas(kCacheLine) TileResult {
 class Attend final : public Op {
  public:
   Attend(BufferPtr queries, BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
-         int layer, float scale, BufferPtr out)
+         int layer, int window, bool causal, float scale, Values sinks, BufferPtr out)
       : queries_(queries),
         keys_(keys),
         values_(values),
         out_(out),
         cache_(cache),
         layer_(cache->layer(layer)),
-        size_(layer_.head_size),
-        padded_(round_up(size_, kCacheBlock)),
-        group_(queries->width() / (layer_.heads * size_)),
-        scale_(scale) {
-    require(keys->width() == layer_.heads * size_ && values->width() == keys->width() &&
-                queries->width() == group_ * keys->width() && out->width() == queries->width(),
+        padded_(round_up(layer_.value_size, kCacheBlock)),
+        group_(queries->width() / (layer_.heads * layer_.key_size)),
+        window_(window),
+        causal_(causal),
+        scale_(scale),
+        sinks_(std::move(sinks)) {
+    const auto fits = [&](const BufferPtr& x, int size) {
+      return x && x->width() == layer_.heads * size;
+    };
+    require(fits(queries, group_ * layer_.key_size) && fits(out, group_ * layer_.value_size) &&
+                (!keys || (fits(keys, layer_.key_size) && fits(values, layer_.value_size))) &&
+                (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) && window >= 0,
             "widths differ");
   }
 
   void run(const Step& step) override {
     check(step);
-    out_->resize(int(step.rows.size()));
-    write_cache(step);
+    out_->resize(queries_->row_set());
+    if (keys_) write_cache(step);
     const std::vector<Tile> tiles = cut_tiles(step);
     if (tiles.empty()) return;
     const int count = int(tiles.size()),
@@ -65,15 +77,30 @@ class Attend final : public Op {
   }
 
  private:
+  const std::vector<int>& pages_of(const Span& span) const {
+    return window_ && causal_ ? span.window_pages : span.pages;
+  }
+
+  Range seen_from(const Span& span, int position) const {
+    const int reach = window_ ? std::min(window_, span.end()) : span.end();
+    return Range{position + 1 - reach, position + (causal_ ? 1 : reach)}.within({0, span.end()});
+  }
+
+  Range seen_by(const Tile& tile, int query) const {
+    return seen_from(*tile.span, tile.span_position + (tile.first + query) / group_);
+  }
+
   void check(const Step& step) const {
-    const int rows = int(step.rows.size());
-    require(queries_->rows() == rows && keys_->rows() == rows && values_->rows() == rows,
+    require(&queries_->row_set() == &step.all || &queries_->row_set() == &step.outputs,
             "rows differ");
+    require(!keys_ || &common_rows(*keys_, *values_) == &step.all, "rows differ");
     for (const Span& span : step.spans) {
-      require(span.start + span.tokens.size() <= span.pages.size() * kPageTokens,
-              "a span has too few pages");
-      for (const int page : span.pages) {
-        require(page >= 0 && page < cache_->pages(), "a page is outside the cache");
+      const std::vector<int>& pages = pages_of(span);
+      require(size_t(span.end()) <= pages.size() * kPageTokens, "a span has too few pages");
+      require(causal_ || span.start == 0, "attention both ways needs the whole sequence");
+      for (int i = seen_from(span, span.start).begin / kPageTokens; i * kPageTokens < span.end();
+           i++) {
+        require(pages[i] >= 0 && pages[i] < cache_->pages(), "a page is outside the cache");
       }
     }
   }
@@ -84,12 +111,12 @@ class Attend final : public Op {
       const int head = task / runs, first = task % runs * kRowsPerWrite;
       for (int index = first; index < std::min(rows, first + kRowsPerWrite); index++) {
         const Row& row = step.rows[index];
-        const int page = row.span->pages[row.position / kPageTokens];
+        const int page = pages_of(*row.span)[row.position / kPageTokens];
         const int slot = row.position % kPageTokens;
-        cache_->keys.write_key(cache_->key_sheet(layer_, page, head), size_, slot,
-                               keys_->row(index) + head * size_);
-        cache_->values.write_value(cache_->value_sheet(layer_, page, head), size_, slot,
-                                   values_->row(index) + head * size_);
+        cache_->keys.write_key(cache_->key_sheet(layer_, page, head), layer_.key_size, slot,
+                               keys_->row(index) + head * layer_.key_size);
+        cache_->values.write_value(cache_->value_sheet(layer_, page, head), layer_.value_size, slot,
+                                   values_->row(index) + head * layer_.value_size);
       }
     });
   }
@@ -101,14 +128,23 @@ class Attend final : public Op {
     for (int head = 0; head < layer_.heads; head++) {
       int row = 0;
       for (const Span& span : step.spans) {
-        const Tiling tiling(int(span.tokens.size()) * group_, kTileQueries);
+        const int rows = &queries_->row_set() == &step.all ? span.size() : span.outputs;
+        const Tiling tiling(rows * group_, kTileQueries);
         for (int i = 0; i < tiling.tiles; i++) {
-          const int first = tiling.first(i), count = tiling.size(i);
-          const int length = span.start + (first + count - 1) / group_ + 1;
-          tiles.push_back({&span, row, head, first, count, length, tasks});
-          tasks += tiles.back().segments();
+          Tile tile{&span,
+                    row,
+                    span.end() - rows,
+                    head,
+                    tiling.first(i),
+                    tiling.size(i),
+                    tiling.tiles == 1,
+                    {},
+                    tasks};
+          tile.seen = {seen_by(tile, 0).begin, seen_by(tile, tile.count - 1).end};
+          tiles.push_back(tile);
+          tasks += tile.segments();
         }
-        row += int(span.tokens.size());
+        row += rows;
       }
     }
     return tiles;
@@ -118,12 +154,13 @@ class Attend final : public Op {
     alignas(kCacheLine) HeadRow queries[kTileQueries];
     gather_queries(tile, queries);
     TileResult running, later;
-    attend_segment(tile, 0, queries, running, next);
-    for (int segment = 1; segment < tile.segments(); segment++) {
-      attend_segment(tile, segment, queries, later, next);
+    attend_segment(tile, tile.first_segment(), queries, running, next);
+    for (int part = 1; part < tile.segments(); part++) {
+      attend_segment(tile, tile.first_segment() + part, queries, later, next);
       for (int i = 0; i < tile.count; i++) {
-        if (visible(tile, i, segment) <= 0) continue;
-        merge(running.normalizers[i], running.sums[i], later.normalizers[i], later.sums[i], size_);
+        if (later.normalizers[i].total == 0) continue;
+        merge(running.normalizers[i], running.sums[i], later.normalizers[i], later.sums[i],
+              layer_.value_size);
       }
     }
     for (int i = 0; i < tile.count; i++) finish(tile, i, running.normalizers[i], running.sums[i]);
@@ -145,7 +182,7 @@ class Attend final : public Op {
       alignas(kCacheLine) HeadRow queries[kTileQueries];
       gather_queries(tile, queries);
       TileResult part;
-      attend_segment(tile, task - tile.first_task, queries, part,
+      attend_segment(tile, tile.first_segment() + task - tile.first_task, queries, part,
                      next == tiles.end() ? tile : *next);
       for (int i = 0; i < tile.count; i++) {
         store(std::copy_n(part.sums[i], padded_, result(task, i)), part.normalizers[i]);
@@ -157,9 +194,10 @@ class Attend final : public Op {
       for (int i = 0; i < tile.count; i++) {
         float* sums = result(tile.first_task, i);
         auto running = load<Normalizer>(sums + padded_);
-        for (int segment = 1; visible(tile, i, segment) > 0; segment++) {
-          const float* later = result(tile.first_task + segment, i);
-          merge(running, sums, load<Normalizer>(later + padded_), later, size_);
+        for (int part = 1; part < tile.segments(); part++) {
+          const float* later = result(tile.first_task + part, i);
+          const auto normalizer = load<Normalizer>(later + padded_);
+          if (normalizer.total != 0) merge(running, sums, normalizer, later, layer_.value_size);
         }
         finish(tile, i, running, sums);
       }
@@ -169,10 +207,10 @@ class Attend final : public Op {
   // `next` is the tile that this thread is likely to take next, and serves only for prefetching.
   void attend_segment(const Tile& tile, int segment, const HeadRow* queries, TileResult& out,
                       const Tile& next) const {
-    const int begin = segment * kSegmentTokens;
-    const int length = std::min(kSegmentTokens, tile.length - begin);
-    const int pages = divide_up(length, kPageTokens);
-    const int* page_ids = &tile.span->pages[begin / kPageTokens];
+    const Range whole = segment_range(segment), seen = tile.seen.within(whole);
+    const int first_page = seen.begin / kPageTokens, origin = first_page * kPageTokens;
+    const int length = seen.end - origin, pages = divide_up(length, kPageTokens);
+    const int* page_ids = &pages_of(*tile.span)[first_page];
 
     // The sheets in the order of reading: keys, values, and the keys that come after.
     std::byte* sheets[2 * kSegmentTokens / kPageTokens + 1];
@@ -180,67 +218,69 @@ class Attend final : public Op {
       sheets[i] = cache_->key_sheet(layer_, page_ids[i], tile.kv_head);
       sheets[pages + i] = cache_->value_sheet(layer_, page_ids[i], tile.kv_head);
     }
-    sheets[2 * pages] = segment + 1 < tile.segments()
-                            ? cache_->key_sheet(layer_, page_ids[pages], tile.kv_head)
-                            : cache_->key_sheet(layer_, next.span->pages[0], next.kv_head);
-    const bool only_tile = tile.count == int(tile.span->tokens.size()) * group_;
-    const auto upcoming = [&](int sheet) { return Upcoming{sheets[sheet + 1], only_tile}; };
+    sheets[2 * pages] =
+        whole.end < tile.seen.end
+            ? cache_->key_sheet(layer_, page_ids[pages], tile.kv_head)
+            : cache_->key_sheet(layer_, pages_of(*next.span)[next.seen.begin / kPageTokens],
+                                next.kv_head);
+    const auto upcoming = [&](int sheet) { return Upcoming{sheets[sheet + 1], tile.alone}; };
 
     alignas(kCacheLine) Scores scores[kTileQueries];
     for (int i = 0; i < pages; i++) {
-      cache_->keys.score(sheets[i], size_, queries, tile.count, scores, i * kPageTokens,
+      cache_->keys.score(sheets[i], layer_.key_size, queries, tile.count, scores, i * kPageTokens,
                          upcoming(i));
     }
     for (int i = 0; i < tile.count; i++) {
-      out.normalizers[i] = weigh_scores(scores[i], visible(tile, i, segment), length);
+      out.normalizers[i] =
+          weigh_scores(scores[i], seen_by(tile, i).within(whole).from(origin), length);
       std::fill_n(out.sums[i], padded_, 0.f);
     }
     for (int i = 0; i < pages; i++) {
       const int first = i * kPageTokens;
-      cache_->values.weigh(sheets[pages + i], size_, scores, tile.count, first,
+      cache_->values.weigh(sheets[pages + i], layer_.value_size, scores, tile.count, first,
                            std::min(kPageTokens, length - first), out.sums, upcoming(pages + i));
     }
   }
 
-  // How many positions of a segment a query sees; zero or less if the segment lies after it.
-  int visible(const Tile& tile, int query, int segment) const {
-    const int position = tile.span->start + (tile.first + query) / group_;
-    return std::min(kSegmentTokens, position + 1 - segment * kSegmentTokens);
+  int head_of(const Tile& tile, int query) const {
+    return tile.kv_head * group_ + (tile.first + query) % group_;
   }
-
-  float* head_of(const Buffer& buffer, const Tile& tile, int query) const {
-    const int index = tile.first + query;
-    return buffer.row(tile.span_row + index / group_) +
-           (tile.kv_head * group_ + index % group_) * size_;
+  int row_of(const Tile& tile, int query) const {
+    return tile.span_row + (tile.first + query) / group_;
   }
 
   void gather_queries(const Tile& tile, HeadRow* queries) const {
-    for (int i = 0; i < tile.count; i++) {
-      const float* from = head_of(*queries_, tile, i);
-      for (int dim = 0; dim < size_; dim += kLanes) {
+    for (int i = 0, size = layer_.key_size; i < tile.count; i++) {
+      const float* from = queries_->row(row_of(tile, i)) + head_of(tile, i) * size;
+      for (int dim = 0; dim < size; dim += kLanes) {
         store(queries[i] + dim, load<Floats>(from + dim) * scale_);
       }
     }
   }
 
   void finish(const Tile& tile, int query, Normalizer normalizer, const float* sums) const {
-    float* to = head_of(*out_, tile, query);
+    const int head = head_of(tile, query), size = layer_.value_size;
+    float* to = out_->row(row_of(tile, query)) + head * size;
+    if (!sinks_.empty()) normalizer.total += exp(splat(sinks_[head] - normalizer.peak))[0];
     const float factor = 1 / normalizer.total;
-    for (int dim = 0, size = size_; dim < size; dim++) to[dim] = sums[dim] * factor;
+    for (int dim = 0; dim < size; dim++) to[dim] = sums[dim] * factor;
   }
 
   BufferPtr queries_, keys_, values_, out_;
   std::shared_ptr<PageCache> cache_;
   PageCache::Layer layer_;
-  int size_, padded_, group_;
+  int padded_, group_, window_;
+  bool causal_;
   float scale_;
+  Values sinks_;
 };
 
 }  // namespace
 
 OpPtr attend(BufferPtr queries, BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
-             int layer, float scale, BufferPtr out) {
-  return std::make_shared<Attend>(queries, keys, values, cache, layer, scale, out);
+             int layer, int window, bool causal, float scale, Values sinks, BufferPtr out) {
+  return std::make_shared<Attend>(queries, keys, values, cache, layer, window, causal, scale,
+                                  std::move(sinks), out);
 }
 
 }  // namespace STRETTO_NS

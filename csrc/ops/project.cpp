@@ -1,49 +1,79 @@
+// Matrix products. Rows that come in groups, as those of experts do, each have their own matrix.
 #include "ops/ops.h"
 
 namespace STRETTO_NS {
 namespace {
 
+// Preparing fewer inputs than this takes less time than sharing the work.
+constexpr size_t kInputsPerTask = 16384;
+
+// The biases in the order of the packed rows; empty if there are none.
+Values packed_bias(const Projection& projection) {
+  const Matrix& matrix = *projection.matrix;
+  Values packed;
+  if (projection.bias.empty() && projection.gate_bias.empty()) return packed;
+  for (int group = 0; group < matrix.groups; group++) {
+    for (int index = 0; index < matrix.strips() * kStripRows; index++) {
+      const int slot = index % kStripRows, row = matrix.row_in(index / kStripRows, slot);
+      const Values& bias = matrix.is_gate(slot) ? projection.gate_bias : projection.bias;
+      packed.push_back(bias.empty() ? 0 : bias.at(group * matrix.rows + row));
+    }
+  }
+  return packed;
+}
+
 class Project final : public Op {
  public:
-  Project(BufferPtr x, std::vector<Projection> projections)
-      : x_(std::move(x)), projections_(std::move(projections)) {
-    for (Projection& projection : projections_) add(projection);
+  Project(BufferPtr x, std::vector<Projection> projections) : x_(std::move(x)) {
+    for (Projection& projection : projections) add(std::move(projection));
   }
 
   void run(const Step& step) override {
-    const int tokens = x_->rows();
-    for (const Projection& projection : projections_) {
-      require(!projection.residual || projection.residual->rows() == tokens, "rows differ");
-      projection.out->resize(tokens);
+    const RowSet& rows = x_->row_set();
+    for (const Part& part : parts_) {
+      require(part.matrix->groups == rows.groups(), "the groups of rows and of weights differ");
+      part.out->resize(part.residual ? common_rows(*x_, *part.residual) : rows);
     }
-    if (tokens == 0) return;
+    cut(rows);
 
     // Scratch holds each thread's unpacked strip, then the inputs in each format's form.
     const size_t unpacked = unpacked_bytes_ * step.workers.size();
-    std::byte* scratch = step.scratch.reserve(unpacked + input_bytes_ * tokens);
-    const auto inputs = [&](const Input& input) {
-      return scratch + unpacked + input.offset * tokens;
+    std::byte* scratch = step.scratch.reserve(unpacked + input_bytes_ * rows.size());
+    const auto prepared = [&](const Input& input, size_t row) {
+      return scratch + unpacked + input.offset * rows.size() +
+             row * input.blocks * input.kernels->input_bytes;
     };
-    const Tiling tiling(tokens, kTileTokens);
 
-    step.workers.run(tiling.tiles, [&](int tile, int) {
-      const int first = tiling.first(tile), count = tiling.size(tile);
+    const auto prepare = [&](int index, int) {
+      const auto [first, count] = tiles_[index];
       for (const Input& input : inputs_) {
         for (int token = 0; token < count; token++) {
-          const size_t block = size_t(first) * input.blocks + token;
           input.kernels->prepare(x_->row(first + token), input.blocks,
-                                 inputs(input) + block * input.kernels->input_bytes, count);
+                                 prepared(input, first) + token * input.kernels->input_bytes,
+                                 count);
         }
       }
-    });
+    };
+    if (size_t(rows.size()) * x_->width() > kInputsPerTask) {
+      step.workers.run(int(tiles_.size()), prepare);
+    } else {
+      for (int index = 0; index < int(tiles_.size()); index++) prepare(index, 0);
+    }
 
-    step.workers.run(strips_, [&](int strip, int thread) {
+    step.workers.run(int(groups_.size()) * strips_, [&](int task, int thread) {
+      const Group& group = groups_[task / strips_];
+      int strip = task % strips_;
       const Part* part = parts_.data();
       for (; strip >= part->strips; part++) strip -= part->strips;
       const Matrix& matrix = *part->matrix;
-      matrix.kernels.multiply({matrix.strip(strip), strip, matrix.blocks,
-                               inputs(inputs_[part->input]), tiling,
-                               scratch + thread * unpacked_bytes_, part->destination});
+      const float* bias =
+          part->bias.empty() ? nullptr : &part->bias[group.index * part->strips * kStripRows];
+      const Destination destination{part->out.get(),     group.first,      bias,
+                                    part->scale,         part->activation, matrix.gated,
+                                    part->residual.get()};
+      matrix.kernels.multiply({matrix.strip(group.index, strip), strip, matrix.blocks,
+                               prepared(inputs_[part->input], group.first), group.tiling,
+                               scratch + thread * unpacked_bytes_, destination});
     });
   }
 
@@ -53,42 +83,55 @@ class Project final : public Op {
     int blocks;
     size_t offset;  // per token
   };
-  struct Part {
-    const Matrix* matrix;
+  struct Part : Projection {
     int strips;
     size_t input;
-    Destination destination;
+  };
+  struct Group {
+    int index, first;
+    Tiling tiling;
   };
 
-  void add(Projection& projection) {
-    auto& [matrix, bias, residual, out] = projection;
-    require(matrix->columns == x_->width() && matrix->rows == out->width(), "widths differ");
-    require(!residual || residual->width() == out->width(), "the residual's width differs");
-    require(bias.empty() || int(bias.size()) == out->width(), "the bias's width differs");
-    require(!matrix->gated || (bias.empty() && !residual), "a gated product stands alone");
-    bias.resize(round_up(bias.size(), kStripRows));
+  void add(Projection projection) {
+    const Matrix& matrix = *projection.matrix;
+    const BufferPtr &residual = projection.residual, &out = projection.out;
+    require(matrix.columns == x_->width() && matrix.rows == out->width(), "widths differ");
+    require(!residual || (residual->width() == out->width() && !matrix.gated), "bad residual");
+    projection.bias = packed_bias(projection);
 
+    // Formats that prepare their inputs alike share them.
+    const FormatKernels& kernels = matrix.kernels;
     size_t input = 0;
-    while (input < inputs_.size() && inputs_[input].kernels != &matrix->kernels) input++;
+    while (input < inputs_.size() && inputs_[input].kernels->prepare != kernels.prepare) input++;
     if (input == inputs_.size()) {
-      inputs_.push_back({&matrix->kernels, matrix->blocks, input_bytes_});
-      input_bytes_ += matrix->blocks * matrix->kernels.input_bytes;
+      inputs_.push_back({&kernels, matrix.blocks, input_bytes_});
+      input_bytes_ += matrix.blocks * kernels.input_bytes;
     }
-    unpacked_bytes_ = std::max(unpacked_bytes_, matrix->blocks * matrix->kernels.unpacked_bytes);
-    strips_ += matrix->strips();
-    parts_.push_back(
-        {matrix.get(),
-         matrix->strips(),
-         input,
-         {out.get(), bias.empty() ? nullptr : bias.data(), residual.get(), matrix->gated}});
+    unpacked_bytes_ = std::max(unpacked_bytes_, matrix.blocks * kernels.unpacked_bytes);
+    strips_ += matrix.strips();
+    parts_.push_back({std::move(projection), matrix.strips(), input});
+  }
+
+  void cut(const RowSet& rows) {
+    groups_.clear(), tiles_.clear();
+    for (int index = 0; index < rows.groups(); index++) {
+      const int first = rows.group_start(index), count = rows.group_start(index + 1) - first;
+      if (count == 0) continue;
+      const Tiling tiling(count, kTileTokens);
+      groups_.push_back({index, first, tiling});
+      for (int i = 0; i < tiling.tiles; i++) {
+        tiles_.emplace_back(first + tiling.first(i), tiling.size(i));
+      }
+    }
   }
 
   BufferPtr x_;
-  std::vector<Projection> projections_;
   std::vector<Input> inputs_;
   std::vector<Part> parts_;
   size_t input_bytes_ = 0, unpacked_bytes_ = 0;
   int strips_ = 0;
+  std::vector<Group> groups_;               // those that have rows in this step
+  std::vector<std::pair<int, int>> tiles_;  // first row and count
 };
 
 }  // namespace

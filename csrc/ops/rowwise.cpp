@@ -1,126 +1,139 @@
 // Ops in which each row is computed alone.
 #include <cmath>
 
+#include "ops/each_row.h"
 #include "ops/ops.h"
-#include "simd/math.h"
 
 namespace STRETTO_NS {
 namespace {
 
-// Fewer rows than this are not worth waking another thread for.
-constexpr int kRowsPerTask = 8;
-
-// count(step) checks the step and gives the number of rows; fill(step, row, to) writes one.
-template <class Count, class Fill>
-OpPtr rowwise(BufferPtr out, Count count, Fill fill) {
-  struct Rowwise final : Op {
-    BufferPtr out;
-    Count count;
-    Fill fill;
-
-    Rowwise(BufferPtr out, Count count, Fill fill) : out(out), count(count), fill(fill) {}
-    void run(const Step& step) override {
-      out->resize(count(step));
-      step.workers.run(divide_up(out->rows(), kRowsPerTask), [&](int task, int) {
-        const int end = std::min(out->rows(), (task + 1) * kRowsPerTask);
-        for (int row = task * kRowsPerTask; row < end; row++) fill(step, row, out->row(row));
-      });
-    }
-  };
-  return std::make_shared<Rowwise>(out, count, fill);
-}
-
-auto rows_of(BufferPtr x, BufferPtr other) {
-  return [=](const Step&) {
-    require(x->rows() == other->rows(), "rows differ");
-    return x->rows();
-  };
+float mean(const float* x, int count) {
+  Floats sum{};
+  for (int i = 0; i < count; i += kLanes) sum += load_first(x + i, count - i);
+  return sum_lanes(sum)[0] / float(count);
 }
 
 }  // namespace
 
-OpPtr embed(MatrixPtr table, BufferPtr out) {
-  require(table->columns == out->width() && !table->gated, "widths differ");
-  const auto count = [=](const Step& step) {
+OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out) {
+  require(table->columns == out->width() && !table->gated && table->groups == 1, "widths differ");
+  const auto entry = [=](const Row& row) {
+    if (by == Lookup::kSegment)
+      return int(row.position >= row.span->second_segment && table->rows > 1);
+    return by == Lookup::kToken ? row.token : row.position;
+  };
+  return make_op([=](const Step& step) {
     for (const Row& row : step.rows) {
-      require(row.token >= 0 && row.token < table->rows, "a token is outside the vocabulary");
+      require(entry(row) >= 0 && entry(row) < table->rows,
+              "a token is outside the vocabulary, or its position outside the table");
     }
-    return int(step.rows.size());
-  };
-  return rowwise(out, count, [=](const Step& step, int row, float* to) {
-    table->read_row(step.rows[row].token, to);
+    fill_rows(step, *out, step.all,
+              [&](int row, float* to) { table->read_row(entry(step.rows[row]), to); });
   });
 }
 
-OpPtr rms_norm(BufferPtr x, std::vector<float> weight, float epsilon, BufferPtr out) {
-  const int width = x->width();
-  require(int(weight.size()) == width && out->width() == width, "widths differ");
-  weight.resize(round_up(width, kLanes));
-  return rowwise(out, rows_of(x, x), [=](const Step&, int row, float* to) {
-    const float* from = x->row(row);
-    Floats squares{};
-    for (int i = 0; i < width; i += kLanes) {
-      const Floats value = lane_numbers() < width - i ? load<Floats>(from + i) : Floats{};
-      squares = fma(value, value, squares);
-    }
-    const float scale = 1 / std::sqrt(sum_lanes(squares)[0] / float(width) + epsilon);
-    for (int i = 0; i < width; i += kLanes) {
-      store(to + i, load<Floats>(from + i) * scale * load<Floats>(&weight[i]));
-    }
-  });
-}
-
-OpPtr swiglu(BufferPtr gate, BufferPtr up, BufferPtr out) {
-  require(gate->width() == out->width() && up->width() == out->width(), "widths differ");
-  return rowwise(out, rows_of(gate, up), [=](const Step&, int row, float* to) {
-    for (int i = 0; i < gate->width(); i += kLanes) {
-      store(to + i, silu(load<Floats>(gate->row(row) + i)) * load<Floats>(up->row(row) + i));
-    }
-  });
-}
-
-OpPtr output_rows(BufferPtr x, BufferPtr out) {
-  require(x->width() == out->width(), "widths differ");
-  const auto count = [=](const Step& step) {
-    require(x->rows() == int(step.rows.size()), "the output rows were already selected");
-    return int(step.output_rows.size());
-  };
-  return rowwise(out, count, [=](const Step& step, int row, float* to) {
-    std::copy_n(x->row(step.output_rows[row]), x->width(), to);
-  });
-}
-
-OpPtr rotary_angles(std::vector<float> frequencies, float magnitude, BufferPtr out) {
-  const int head = out->width() / 2, pairs = int(frequencies.size());
-  require(head % 2 == 0 && 2 * pairs <= head, "the frequencies do not fit the head");
-  const auto count = [](const Step& step) { return int(step.rows.size()); };
-  return rowwise(out, count, [=](const Step& step, int row, float* cosines) {
-    float* sines = cosines + head;
-    std::fill_n(cosines, head, 1.f);
-    std::fill_n(sines, head, 0.f);
-    for (int pair = 0; pair < pairs; pair++) {
-      const float angle = float(step.rows[row].position) * frequencies[pair];
-      cosines[2 * pair] = cosines[2 * pair + 1] = std::cos(angle) * magnitude;
-      sines[2 * pair + 1] = std::sin(angle) * magnitude;
-      sines[2 * pair] = -sines[2 * pair + 1];
-    }
-  });
-}
-
-OpPtr rotate(BufferPtr x, BufferPtr angles, BufferPtr out) {
-  const int head = angles->width() / 2;
-  require(x != out && x->width() == out->width() && head > 0 && x->width() % head == 0,
+OpPtr normalize(BufferPtr x, int size, float epsilon, bool centered, Values weight, Values bias,
+                BufferPtr out) {
+  require(x->width() == out->width() && size > 0 && x->width() % size == 0 &&
+              int(weight.size()) == size && (bias.empty() || bias.size() == weight.size()),
           "widths differ");
-  return rowwise(out, rows_of(x, angles), [=](const Step&, int row, float* to) {
-    const float *from = x->row(row), *cosines = angles->row(row), *sines = cosines + head;
-    // A vector may spill into the next head, which is written after it.
-    for (int first = 0, width = x->width(); first < width; first += head) {
-      for (int i = 0; i < head; i += kLanes) {
-        const Floats value = load<Floats>(from + first + i);
-        store(to + first + i, fma(value, load<Floats>(cosines + i),
-                                  swap_lanes<1>(value) * load<Floats>(sines + i)));
+  weight.resize(round_up(size, kLanes));
+  bias.resize(weight.size());
+  return make_op([=](const Step& step) {
+    fill_rows(step, *out, x->row_set(), [&](int row, float* heads) {
+      // A vector may spill into the next head, which is written after it.
+      for (int first = 0; first < x->width(); first += size) {
+        const float *from = x->row(row) + first, *weights = weight.data(), *biases = bias.data();
+        float* to = heads + first;
+        if (centered) {
+          const float center = mean(from, size);
+          fill_columns(to, size, [=](int i) { return load<Floats>(from + i) - center; });
+          from = to;
+        }
+        const float factor = 1 / std::sqrt(sum_of_squares(from, size) / float(size) + epsilon);
+        fill_columns(to, size, [=](int i) {
+          return fma(load<Floats>(from + i) * factor, load<Floats>(weights + i),
+                     load<Floats>(biases + i));
+        });
       }
-    }
+    });
+  });
+}
+
+OpPtr activate_rows(BufferPtr x, Activation activation, BufferPtr factor, BufferPtr out) {
+  require((factor ? factor : x)->width() == out->width() && out->width() % x->width() == 0,
+          "widths differ");
+  return make_op([=](const Step& step) {
+    fill_rows(step, *out, common_rows(*x, factor ? *factor : *x), [&](int row, float* to) {
+      const float *from = x->row(row), *factors = factor ? factor->row(row) : nullptr;
+      const int width = x->width(), repeats = out->width() / width;
+      if (repeats == 1) {
+        return fill_columns(to, width, [=](int i) {
+          const Floats times = factors ? load<Floats>(factors + i) : splat(1.f);
+          return activate(activation, load<Floats>(from + i), times);
+        });
+      }
+      for (int column = 0; column < width; column++, to += repeats, factors += repeats) {
+        const Floats gate = activate(activation, splat(from[column]));
+        fill_columns(to, repeats, [=](int i) { return gate * load<Floats>(factors + i); });
+      }
+    });
+  });
+}
+
+OpPtr add(BufferPtr x, BufferPtr y, BufferPtr out) {
+  require(x->width() == out->width() && y->width() == out->width(), "widths differ");
+  return make_op([=](const Step& step) {
+    fill_rows(step, *out, common_rows(*x, *y), [&](int row, float* to) {
+      const float *a = x->row(row), *b = y->row(row);
+      fill_columns(to, x->width(),
+                   [=](int i) { return load<Floats>(a + i) + load<Floats>(b + i); });
+    });
+  });
+}
+
+OpPtr scale(BufferPtr x, float factor, BufferPtr out) {
+  require(x->width() == out->width(), "widths differ");
+  return make_op([=](const Step& step) {
+    fill_rows(step, *out, x->row_set(), [&](int row, float* to) {
+      const float* from = x->row(row);
+      fill_columns(to, x->width(), [=](int i) { return load<Floats>(from + i) * factor; });
+    });
+  });
+}
+
+OpPtr columns(std::vector<BufferPtr> inputs, std::vector<ColumnRun> runs, BufferPtr out) {
+  int64_t width = 0;
+  for (const auto& [input, first, count] : runs) {
+    require(first >= 0 && count > 0 && count <= inputs.at(input)->width() - first,
+            "no such column");
+    width += count;
+  }
+  require(width == out->width(), "widths differ");
+  return make_op([=](const Step& step) {
+    for (const BufferPtr& input : inputs) common_rows(*inputs[0], *input);
+    fill_rows(step, *out, inputs[0]->row_set(), [&](int row, float* to) {
+      for (const auto& [input, first, count] : runs) {
+        to = std::copy_n(inputs[input]->row(row) + first, count, to);
+      }
+    });
+  });
+}
+
+OpPtr steer(BufferPtr x, int block) {
+  require(block >= 0, "no such block");
+  return make_op([=](const Step& step) {
+    const size_t width = x->width();
+    const auto steered = [&](const Span& span) {
+      return span.steering.size() >= (block + 1) * width;
+    };
+    if (std::ranges::none_of(step.spans, steered)) return;
+    each_row(step, x->rows(), [&](int row, int) {
+      const Span& span = *step.origin(x->row_set(), row).span;
+      if (!steered(span)) return;
+      float* to = x->row(row);
+      for (const float push : span.steering.subspan(block * width, width)) *to++ += push;
+    });
   });
 }
 

@@ -1,8 +1,9 @@
-// Activations: one row of floats per token. The op that writes a buffer sets its row count.
+// Activations: rows of floats. The op that writes a buffer says which rows it has.
 #pragma once
 
 #include "runtime/common.h"
 #include "runtime/memory.h"
+#include "runtime/rows.h"
 
 namespace STRETTO_NS {
 
@@ -11,26 +12,43 @@ class Buffer {
   // Kernels may read and write whole vectors up to a multiple of this, past a row's width.
   static constexpr int kPadding = 32;
 
-  // The extra cache line keeps the same column of successive rows out of one cache set.
-  explicit Buffer(int width) : width_(width), stride_(round_up(width, kPadding) + 16) {
+  // Three more cache lines let two vectors start at any column, and keep the same column of
+  // successive rows out of one cache set.
+  explicit Buffer(int width) : width_(width), stride_(round_up<size_t>(width, kPadding) + 48) {
     require(width > 0, "a buffer needs a positive width");
   }
 
   int width() const { return width_; }
-  int rows() const { return rows_; }
-  float* row(int index) const { return reinterpret_cast<float*>(memory_.data()) + index * stride_; }
+  int rows() const { return int(rows_.size()); }
+  const RowSet& row_set() const { return *row_set_; }
+  float* row(int index) const { return rows_[index]; }
 
-  void resize(int rows) {
-    memory_.reserve(rows * stride_ * sizeof(float));
-    rows_ = rows;
+  void resize(const RowSet& rows) {
+    auto* data = reinterpret_cast<float*>(memory_.reserve(rows.size() * stride_ * sizeof(float)));
+    view(rows, [&](int row) { return data + row * stride_; });
+  }
+
+  // Makes the rows stand for memory that another buffer owns.
+  template <class Locate>
+  void view(const RowSet& rows, Locate locate) {
+    rows_.resize(rows.size());
+    row_set_ = &rows;
+    for (int row = 0; row < rows.size(); row++) rows_[row] = locate(row);
   }
 
  private:
-  int width_, rows_ = 0;
+  int width_;
   size_t stride_;
+  const RowSet* row_set_ = nullptr;
+  std::vector<float*> rows_;
   Region memory_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;
+
+inline const RowSet& common_rows(const Buffer& a, const Buffer& b) {
+  require(&a.row_set() == &b.row_set(), "rows differ");
+  return a.row_set();
+}
 
 }  // namespace STRETTO_NS

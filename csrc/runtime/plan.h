@@ -2,19 +2,39 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/memory.h"
+#include "runtime/rows.h"
 #include "runtime/workers.h"
+#include "sampling/draw.h"
 
 namespace STRETTO_NS {
 
-// Consecutive tokens of one sequence.
+// These mirror core/batch.py, which explains them.
+struct AdapterUse {
+  int adapter;
+  float scale;
+  int first_position;
+};
+
 struct Span {
   std::vector<int> tokens;
-  int start;               // position of the first token
-  std::vector<int> pages;  // the sequence's pages, from position 0
-  int outputs;             // how many of the last tokens need logits
+  int start;
+  std::vector<int> pages;
+  int outputs;
+  std::vector<int> window_pages;
+  int old_state, new_state;
+
+  std::optional<Draw> draw;
+  bool embeds, stretched;
+  int second_segment;
+  std::vector<AdapterUse> adapters;
+  std::span<const float> steering;
+
+  int size() const { return int(tokens.size()); }
+  int end() const { return start + size(); }
 };
 
 struct Row {
@@ -26,9 +46,11 @@ struct Row {
 struct Step {
   Workers& workers;
   Region& scratch;  // free for each op to use as it likes
-  const std::vector<Span>& spans;
+  std::span<const Span> spans;
   std::vector<Row> rows;
-  std::vector<int> output_rows;
+  RowSet all, outputs;
+
+  const Row& origin(const RowSet& set, int row) const { return rows[set.origin(row)]; }
 };
 
 class Op {
@@ -39,13 +61,27 @@ class Op {
 
 using OpPtr = std::shared_ptr<Op>;
 
+// An op whose state is what `run` has captured.
+template <class Run>
+OpPtr make_op(Run run) {
+  struct Closure final : Op {
+    Run body;
+    explicit Closure(Run body) : body(std::move(body)) {}
+    void run(const Step& step) override { body(step); }
+  };
+  return std::make_shared<Closure>(std::move(run));
+}
+
 class Plan {
  public:
   Plan(std::shared_ptr<Workers> workers, std::vector<OpPtr> ops)
-      : workers_(std::move(workers)), ops_(std::move(ops)) {}
+      : workers_(std::move(workers)),
+        ops_(std::move(ops)),
+        step_{*workers_, scratch_, {}, {}, {}, {}} {}
 
   Workers& workers() const { return *workers_; }
-  void run(const std::vector<Span>& spans);
+  // What it returns is valid as long as the spans are.
+  const Step& run(std::span<const Span> spans);
 
   double seconds = 0;  // that steps have taken
 
@@ -53,6 +89,7 @@ class Plan {
   std::shared_ptr<Workers> workers_;
   std::vector<OpPtr> ops_;
   Region scratch_;
+  Step step_;
 };
 
 }  // namespace STRETTO_NS

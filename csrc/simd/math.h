@@ -24,7 +24,19 @@ inline Floats exp(Floats x) {
   return x < -60.f ? Floats{} : series * (Floats)((Words)(exponent + 127) << 23);
 }
 
-inline Floats silu(Floats x) { return x / (1.f + exp(-x)); }
+// The first `count` floats from there, and zeros in the other lanes.
+inline Floats load_first(const float* from, int count) {
+  return lane_numbers() < count ? load<Floats>(from) : Floats{};
+}
+
+inline float sum_of_squares(const float* x, int count) {
+  Floats squares{};
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats value = load_first(x + i, count - i);
+    squares = fma(value, value, squares);
+  }
+  return sum_lanes(squares)[0];
+}
 
 // The largest magnitude of kCount floats, in every lane. Comparing bits lets NaN win.
 template <int kCount>

@@ -5,17 +5,25 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stretto.chat.conversation import Conversation
+from stretto.chat.embeddings import EmbeddingOptions, Ranking, embed_and_wait
 from stretto.chat.options import Options
 from stretto.chat.service import Service
-from stretto.core.errors import RequestError, StrettoError, UnavailableError
-from stretto.core.settings import EngineSettings
+from stretto.core.errors import RequestError, StrettoError, UnavailableError, UnsupportedError
+from stretto.core.fields import Fields
+from stretto.core.settings import EngineSettings, Scaled
 from stretto.engine.messages import Event, Failed, Finished, Request, Token
 from stretto.weights.locate import locate
 
 Messages = Sequence[Mapping[str, Any]]
+File = str | os.PathLike[str]
+ScaledFiles = File | Iterable[File | tuple[File, float]]
+_Parsed = TypeVar("_Parsed", bound=Fields)
 
 
 class _Inbox:
@@ -115,9 +123,6 @@ class _LibraryOptions(Options):
         return 0
 
 
-_OPTION_NAMES = sorted(Options.model_fields.keys() - {"n_probs"})
-
-
 class LLM:
     """A model in this process. Any thread may use it.
 
@@ -127,7 +132,7 @@ class LLM:
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: File,
         *,
         context: int = EngineSettings.context,
         parallel: int = EngineSettings.parallel,
@@ -136,9 +141,14 @@ class LLM:
         cache_type_k: str = EngineSettings.cache_type_k,
         cache_type_v: str = EngineSettings.cache_type_v,
         cache_ram: int = EngineSettings.cache_ram,
+        pooling: str = EngineSettings.pooling,
+        lora: ScaledFiles = (),
+        control_vectors: ScaledFiles = (),
+        control_vector_layers: tuple[int, int] | None = None,
     ) -> None:
         settings = EngineSettings(
-            context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram
+            *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
+            *(pooling, _scaled(lora), _scaled(control_vectors), control_vector_layers),
         )
         service = Service.load(locate(os.fspath(model)), settings)
         self._service: Service | None = service
@@ -163,6 +173,26 @@ class LLM:
         if _is_batch(prompt):
             return self._replies([self._raw_tokens(each) for each in prompt], options)
         return self._replies([self._raw_tokens(prompt)], options)[0]
+
+    def embed(self, texts: str | Iterable[str], **options: Any) -> NDArray[np.float32]:
+        """A text's unit vector; or for several texts, a row for each."""
+        service, parsed = self._open(), _parsed(EmbeddingOptions, options)
+        if (pooling := service.model.pooling) in ("none", "rank"):
+            raise UnsupportedError(f"pooling is {pooling}; load the model with mean, cls or last")
+        requests = parsed.requests(service, [texts] if isinstance(texts, str) else list(texts))
+        vectors = np.empty(
+            (len(requests), parsed.dimensions or service.model.wiring.head.width), "f"
+        )
+        for index, rows in enumerate(embed_and_wait(service.engine, requests)):
+            vectors[index] = parsed.finish(rows, pooling)
+        return vectors.ravel() if isinstance(texts, str) else vectors
+
+    def rerank(self, query: str, documents: Iterable[str]) -> list[float]:
+        """Each document's score, in the order given. Higher is more relevant."""
+        service, listed = self._open(), documents if isinstance(documents, str) else list(documents)
+        ranking = Ranking.parse({"query": query, "documents": listed})
+        results = embed_and_wait(service.engine, ranking.requests(service))
+        return [float(rows[0, 0]) for rows in results]
 
     def close(self) -> None:
         """Stop unfinished replies and free the model."""
@@ -191,11 +221,24 @@ class LLM:
         return self._open().prompts.from_raw(prompt)
 
     def _replies(self, prompts: list[list[int]], given: dict[str, Any]) -> list[Reply]:
-        if unknown := given.keys() - _OPTION_NAMES:
-            raise RequestError(min(unknown), f"no such option; use: {', '.join(_OPTION_NAMES)}")
-        options = _LibraryOptions.parse(given)
+        options = _parsed(_LibraryOptions, given)
         requests = [self._open().request(prompt, options) for prompt in prompts]
         return [Reply(self, request) for request in requests]
+
+
+def _parsed(kind: type[_Parsed], given: dict[str, Any]) -> _Parsed:
+    names = sorted(kind.model_fields.keys() - {"n_probs"})
+    if unknown := given.keys() - names:
+        raise RequestError(min(unknown), f"no such option; use: {', '.join(names)}")
+    return kind.parse(given)
+
+
+def _scaled(files: ScaledFiles) -> tuple[Scaled, ...]:
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    given = files.items() if isinstance(files, Mapping) else files
+    pairs = (each if isinstance(each, tuple) else (each, 1.0) for each in given)
+    return tuple((os.fspath(path), scale) for path, scale in pairs)
 
 
 def _is_batch(given: Any) -> bool:

@@ -1,11 +1,10 @@
 """Each format of weights and caches, in each instruction set, against the reference back end."""
 
-from types import SimpleNamespace
-
 import gguf
 import numpy as np
 import pytest
-from support.models import all_logits, cpu, reference, write_gguf
+from support.kernels import assert_agrees, exact_inputs, network
+from support.models import all_logits, cpu, reference
 from support.weights import (
     FORMATS,
     QUANTIZED_FORMATS,
@@ -17,41 +16,9 @@ from support.weights import (
 from stretto.backends.ops import Linear, PagedLayer
 from stretto.core.batch import Batch, Span
 from stretto.core.settings import CACHE_TYPES
-from stretto.weights.model_file import ModelFile
 
 formats = pytest.mark.parametrize("format_name", FORMATS)
 caches = pytest.mark.parametrize("cache", CACHE_TYPES)
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(1)
-
-
-@pytest.fixture
-def tensors(tmp_path):
-    """Makes arrays into the tensors of a file."""
-    return lambda **given: SimpleNamespace(
-        **ModelFile.open(write_gguf(tmp_path / "tensors.gguf", {}, given)).tensors
-    )
-
-
-def network(forward, *layers):
-    return SimpleNamespace(forward=forward, paged_layers=layers)
-
-
-def assert_agrees(net, tokens, tolerance, **settings):
-    """The largest error, as a share of the largest value."""
-    expected = all_logits(reference(net), tokens)
-    found = all_logits(cpu(net, **settings), tokens)
-    assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
-
-
-def exact_inputs(rng, rows, columns):
-    """Activations that eight bits hold exactly, so that the product can be checked closely."""
-    inputs = rng.integers(-127, 128, (rows, columns))
-    inputs[:, ::32] = 127
-    return inputs * rng.uniform(0.01, 1, (rows, 1))
 
 
 @formats
@@ -97,7 +64,9 @@ def test_rows_of_a_packed_table(isa, format_name, rng, tensors):
 
 
 def attention(t, layer, scale=1.0):
-    return network(lambda ops: ops.attend(*map(ops.embed, (t.q, t.k, t.v)), layer, scale), layer)
+    return network(
+        lambda ops: ops.attend(ops.embed(t.q), (ops.embed(t.k), ops.embed(t.v)), layer, scale)
+    )
 
 
 def as_cached(x, head_size, cache):
@@ -113,7 +82,7 @@ def as_cached(x, head_size, cache):
 )
 def test_a_cache_errs_only_by_its_rounding(isa, keys, values, heads, group, size, rng, tensors):
     q, k, v = (rng.normal(size=(70, count * heads * size)) for count in (group, 1, 1))
-    layer, scale = PagedLayer(heads, size), 2 * size**-0.5
+    layer, scale = PagedLayer(heads, size, size), 2 * size**-0.5
     net = attention(tensors(q=q, k=k, v=v), layer, scale)
     backend = cpu(net, cache_type_k=keys, cache_type_v=values)
     found = all_logits(backend, range(70))
@@ -131,7 +100,7 @@ def test_a_cache_errs_only_by_its_rounding(isa, keys, values, heads, group, size
 def test_a_masked_position_adds_exactly_zero(isa, cache, huge, rng, tensors):
     x = rng.normal(size=(7, 32))
     x[5], x[6, 3] = huge, huge
-    net = attention(tensors(q=x, k=x, v=x), PagedLayer(1, 32))
+    net = attention(tensors(q=x, k=x, v=x), PagedLayer(1, 32, 32))
     backend = cpu(net, cache_type_k=cache, cache_type_v=cache)
     alone = all_logits(backend, range(5))
     assert all_logits(backend, range(7))[:5].tobytes() == alone.tobytes()
@@ -141,7 +110,7 @@ def test_a_masked_position_adds_exactly_zero(isa, cache, huge, rng, tensors):
 def test_a_cache_keeps_nan_for_its_own_sequence_only(isa, cache, rng, tensors):
     x, v = rng.normal(size=(2, 6, 32)).astype(np.float32)
     v.view(np.uint32)[5, 0] = 0x7FFFFFFF  # which rounding would carry over to zero
-    backend = cpu(attention(tensors(q=x, k=x, v=v), PagedLayer(1, 32)), cache_type_v=cache)
+    backend = cpu(attention(tensors(q=x, k=x, v=v), PagedLayer(1, 32, 32)), cache_type_v=cache)
     clean = all_logits(backend, range(5))
     backend.run(Batch([Span([5] * 32, 0, [0], 1)]))
     assert np.isnan(backend.logits(0)[0])
@@ -152,6 +121,6 @@ def test_a_cache_keeps_nan_for_its_own_sequence_only(isa, cache, rng, tensors):
 @pytest.mark.parametrize(("cache", "bits"), [("bf16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
 def test_size_of_a_cache(cache, bits, rng, tensors):
     x = rng.normal(size=(1, 128))
-    net = attention(tensors(q=x, k=x, v=x), PagedLayer(2, 64))
-    size = cpu(net, cache_type_k=cache, cache_type_v=cache).page_bytes
-    assert size == cpu(net).page_bytes * bits / 16
+    net = attention(tensors(q=x, k=x, v=x), PagedLayer(2, 64, 64))
+    size = cpu(net, cache_type_k=cache, cache_type_v=cache).layout.page_bytes
+    assert size == cpu(net).layout.page_bytes * bits / 16

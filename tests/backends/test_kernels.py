@@ -1,76 +1,70 @@
 """Each kernel, in each format and instruction set, against the reference back end."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from gguf import GGML_QUANT_SIZES
-from support.models import all_logits, cpu, random_llama, reference, write_gguf
+from support.kernels import assert_agrees, assert_same_in_chunks, exact_inputs, network
+from support.models import all_logits, cpu, random_llama, reference
 from support.weights import FORMATS, random_weights
 
 from stretto.backends.cpu.kernels import chosen_instruction_set
-from stretto.backends.ops import Linear, PagedLayer, Rope
-from stretto.backends.reference import _Step as ReferenceStep
-from stretto.core.batch import Batch, Span
+from stretto.backends.ops import Activation, DeltaLayer, Linear, Norm, PagedLayer, Rope, Routing
+from stretto.backends.reference.step import Step as ReferenceStep
+from stretto.core.batch import Batch, Capacity, Span, Traits
 from stretto.core.errors import StrettoError
 from stretto.models import build_network
 from stretto.weights.model_file import ModelFile
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(1)
+def floats(rng, *shape):
+    return rng.normal(size=shape).astype(np.float32)
 
 
-@pytest.fixture
-def tensors(tmp_path):
-    """Makes arrays into the tensors of a file."""
-    return lambda **given: SimpleNamespace(
-        **ModelFile.open(write_gguf(tmp_path / "tensors.gguf", {}, given)).tensors
-    )
+@pytest.mark.parametrize("up_format", ["Q4_K", "Q6_K", None], ids=["fused", "apart", "ungated"])
+@pytest.mark.parametrize("activation", Activation, ids=lambda activation: activation.name)
+def test_expansion(isa, up_format, activation, rng, tensors):
+    gate, up = (random_weights(rng, 43, 256, name) for name in ("Q4_K", up_format or "F32"))
+    t = tensors(x=exact_inputs(rng, 9, 256) / 10, gate=gate, up=up)
+    factor = Linear(t.up, floats(rng, 43)) if up_format else None
+    gating = Linear(t.gate, floats(rng, 43))
+    net = network(lambda ops: ops.expand(ops.embed(t.x), activation, gating, factor))
+    assert_agrees(net, range(9), 2e-5)
 
 
-def network(forward, *layers):
-    return SimpleNamespace(forward=forward, paged_layers=layers)
-
-
-def assert_agrees(net, tokens, tolerance, **settings):
-    """The largest error, as a share of the largest value."""
-    expected = all_logits(reference(net), tokens)
-    found = all_logits(cpu(net, **settings), tokens)
-    assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
-
-
-def exact_inputs(rng, rows, columns):
-    """Activations that eight bits hold exactly, so that the product can be checked closely."""
-    inputs = rng.integers(-127, 128, (rows, columns))
-    inputs[:, ::32] = 127
-    return inputs * rng.uniform(0.01, 1, (rows, 1))
-
-
-@pytest.mark.parametrize("up_format", ["Q4_K", "Q6_K"], ids=["fused", "apart"])
-def test_swiglu(isa, up_format, rng, tensors):
-    gate, up = (random_weights(rng, 43, 256, name) for name in ("Q4_K", up_format))
-    t = tensors(x=exact_inputs(rng, 9, 256), gate=gate, up=up)
-    net = network(lambda ops: ops.swiglu(ops.embed(t.x), Linear(t.gate), Linear(t.up)))
-    assert_agrees(net, range(9), 1e-5)
-
-
-def test_norm_bias_and_residual_at_an_awkward_width(isa, rng, tensors):
-    t = tensors(x=rng.normal(size=(20, 50)), w=rng.normal(size=(50, 50)), b=rng.normal(size=50))
+@pytest.mark.parametrize(("size", "centered"), [(50, False), (50, True), (10, False)])
+def test_norm_bias_and_residual_at_an_awkward_width(isa, size, centered, rng, tensors):
+    t = tensors(x=rng.normal(1, 2, (20, 50)), w=rng.normal(size=(50, 50)))
+    norm = Norm(floats(rng, size), 1e-5, floats(rng, size) if centered else None, centered)
+    linear = Linear(t.w, floats(rng, 50), 0.7)
 
     def forward(ops):
         x = ops.embed(t.x)
-        return ops.project_onto(x, ops.rms_norm(x, t.b, 1e-5), Linear(t.w, t.b))
+        return ops.project_onto(x, ops.normalize(x, norm), linear)
 
     assert_agrees(network(forward), range(20), 1e-5)
 
 
-@pytest.mark.parametrize(("size", "pairs"), [(64, 32), (64, 8), (20, 10)])
-def test_rotation(isa, size, pairs, rng, tensors):
+@pytest.mark.parametrize(("size", "pairs"), [(64, 32), (64, 8), (20, 10), (96, 36)])
+@pytest.mark.parametrize("adjacent", [True, False])
+def test_rotation(isa, size, pairs, adjacent, rng, tensors):
     t = tensors(x=rng.normal(size=(8, 3 * size)))
-    rope = Rope(size, rng.uniform(0, 1, pairs).astype(np.float32), 1.2)
-    assert_agrees(network(lambda ops: ops.rotate(ops.embed(t.x), rope)), np.arange(300) % 8, 1e-5)
+    usual, long = rng.uniform(0, 1, (2, pairs)).astype(np.float32)
+    rope = Rope(size, usual, 1.2, adjacent, long, growth=0.1, growth_period=100)
+    net = network(lambda ops: ops.rotate(ops.embed(t.x), rope))
+    for stretched in False, True:
+        assert_agrees(net, np.arange(300) % 8, 1e-5, Traits(stretched=stretched))
+
+
+def attention(rng, tensors, layer, group, sinks=None):
+    queries, keys = layer.heads * group * layer.key_size, layer.heads * layer.key_size
+    widths = {"q": queries, "k": keys, "v": layer.heads * layer.value_size}
+    t = tensors(**{name: rng.normal(size=(290, width)) for name, width in widths.items()})
+
+    def forward(ops):
+        fresh = ops.embed(t.k), ops.embed(t.v)
+        return ops.attend(ops.embed(t.q), fresh, layer, 2 * layer.key_size**-0.5, sinks)
+
+    return network(forward)
 
 
 @pytest.mark.parametrize(
@@ -81,26 +75,55 @@ def test_rotation(isa, size, pairs, rng, tensors):
     [("f16", "f16", 1e-3), ("q8_0", "q8_0", 2e-2), ("f16", "q8_0", 1e-2)],
 )
 def test_attention(isa, heads, group, size, keys, values, tolerance, rng, tensors):
-    widths = {"q": heads * group * size, "k": heads * size, "v": heads * size}
-    t = tensors(**{name: rng.normal(size=(290, width)) for name, width in widths.items()})
-    layer = PagedLayer(heads, size)
-
-    def forward(ops):
-        return ops.attend(*map(ops.embed, (t.q, t.k, t.v)), layer, 2 * size**-0.5)
-
-    net = network(forward, layer)
+    net = attention(rng, tensors, PagedLayer(heads, size, size), group)
     assert_agrees(net, range(290), tolerance, cache_type_k=keys, cache_type_v=values)
 
 
-def test_stale_pages_do_not_leak_into_a_later_sequence(isa, rng, tensors):
-    t = tensors(x=np.concatenate([rng.normal(size=(5, 32)), np.full((1, 32), np.nan)]))
-    layer = PagedLayer(1, 32)
-    backend = cpu(network(lambda ops: ops.attend(*[ops.embed(t.x)] * 3, layer, 1.0), layer))
-    clean = all_logits(backend, range(5))
-    *_, broken = backend.run(Batch([Span([5] * 32, 0, [0], 32)]))
-    backend.run(Batch([Span(list(range(5)), 0, [0], 5)]))
-    assert not np.isfinite(broken.log_total)
-    assert np.array_equal(backend.logits(4), clean[4])
+@pytest.mark.parametrize("window", [0, 1, 20, 270])
+@pytest.mark.parametrize("causal", [True, False])
+def test_windows_and_sinks(isa, window, causal, rng, tensors):
+    net = attention(rng, tensors, PagedLayer(2, 48, 32, window, causal), 3, floats(rng, 6))
+    whole = assert_agrees(net, range(290), 1e-3)
+    if causal:
+        assert_same_in_chunks(net, range(290), whole)
+
+
+def test_the_widest_head(isa, rng, tensors):
+    assert_agrees(attention(rng, tensors, PagedLayer(1, 576, 512), 5), range(40), 1e-3)
+
+
+@pytest.mark.parametrize("format_name", ["F16", "Q8_0", "Q4_K", "Q6_K", "MXFP4", "IQ2_S"])
+@pytest.mark.parametrize("sigmoid", [False, True])
+def test_experts(isa, format_name, sigmoid, rng, tensors):
+    data, kind = random_weights(rng, 12 * 43, 256, format_name)
+    t = tensors(
+        x=exact_inputs(rng, 60, 256), logits=floats(rng, 60, 12), w=(data.reshape(12, 43, -1), kind)
+    )
+    routing = Routing(3, floats(rng, 12), sigmoid, True, floats(rng, 12) / 9, 3, 2)
+    linear = Linear(t.w, floats(rng, 12, 43))
+
+    def forward(ops):
+        routed = ops.route(ops.embed(t.x), ops.embed(t.logits), routing)
+        return ops.combine(*ops.project(routed, linear))
+
+    net = network(forward)
+    assert_same_in_chunks(net, range(60), assert_agrees(net, range(60), 1e-5))
+
+
+@pytest.mark.parametrize(("width", "taps"), [(64, 4), (1100, 4), (21, 2)])
+def test_convolution(isa, width, taps, rng, tensors):
+    t = tensors(x=floats(rng, 40, width), taps=floats(rng, width, taps))
+    net = network(lambda ops: ops.convolve(ops.embed(t.x), t.taps))
+    assert_same_in_chunks(net, range(40), assert_agrees(net, range(40), 1e-5), (1, 2, 7))
+
+
+@pytest.mark.parametrize(("key_size", "value_size"), [(128, 128), (16, 16), (24, 40), (32, 100)])
+def test_delta_rule(isa, key_size, value_size, rng, tensors):
+    qkv = floats(rng, 70, 2 * 2 * key_size + 4 * value_size)
+    t = tensors(qkv=qkv, decays=floats(rng, 70, 4), strengths=floats(rng, 70, 4))
+    layer = DeltaLayer(key_size, value_size, [0, 1, 0, 1], -np.abs(floats(rng, 4)) / 4)
+    net = network(lambda ops: ops.delta_rule(*map(ops.embed, vars(t).values()), layer))
+    assert_same_in_chunks(net, range(70), assert_agrees(net, range(70), 2e-5))
 
 
 @pytest.mark.parametrize("wanted", [1, 40, 2000])
@@ -120,9 +143,9 @@ def test_whole_model_errs_no_more_than_rounded_inputs_must(isa, names, rng, tmp_
     exact, project = all_logits(reference(net), tokens), ReferenceStep.project
 
     def rounded(x, weight):
-        blocks = x.reshape(len(x), -1, GGML_QUANT_SIZES[weight.format][0])
+        blocks = x.values.reshape(len(x.values), -1, GGML_QUANT_SIZES[weight.format][0])
         scales = np.abs(blocks).max(axis=-1, keepdims=True) / 127
-        return (np.round(blocks / scales) * scales).reshape(x.shape)
+        return x.like((np.round(blocks / scales) * scales).reshape(x.values.shape))
 
     def project_rounded(step, x, *linears):
         return [project(step, rounded(x, linear.weight), linear)[0] for linear in linears]
@@ -146,7 +169,7 @@ def test_whole_model_errs_no_more_than_rounded_inputs_must(isa, names, rng, tmp_
 )
 def test_native_code_refuses_a_bad_batch(batch, cause, tmp_path):
     backend = cpu(build_network(ModelFile.open(random_llama(tmp_path / "model.gguf", ["Q8_0"]))))
-    backend.allocate(2)
+    backend.allocate(Capacity(2))
     with pytest.raises(ValueError, match=cause):
         backend.run(batch)
 

@@ -37,7 +37,7 @@ def test_a_crowded_pool_gives_the_replies_of_an_empty_one():
     model = load_model(TINY, EngineSettings(context=160, cache_ram=0, batch=16))
     requests = [Request([user] * 20, SAMPLING, 130, top_logprobs=2) for user in range(6)]
     alone = [replies(model, request)[0][0] for request in requests]
-    assert model.pages == 5
+    assert model.capacity.pages == 5
     assert [tokens for tokens, _ in replies(model, *requests)] == alone
 
 
@@ -101,5 +101,5 @@ def test_the_default_context_shrinks_to_fit(monkeypatch, caplog):
     monkeypatch.setattr(loading, "available_memory", lambda: 130 * 2**20)
     model = load_model(TINY, EngineSettings())
     assert 0 < model.context < 4096
-    assert model.pages * model.backend.page_bytes < 2**20 * 1.1
+    assert model.layout.bytes_of(model.capacity) < 2**20 * 1.1
     assert f"the context is {model.context}" in caplog.text

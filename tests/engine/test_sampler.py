@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import cpu, write_gguf
 
-from stretto.core.batch import Batch, Span
+from stretto.core.batch import Batch, Span, Traits
 from stretto.core.settings import SamplingSettings
 from stretto.sampling.noise import gumbel
 from stretto.sampling.sampler import Sampler
@@ -74,8 +74,8 @@ def test_chain_follows_its_definition(backend, sampling, prompt, index, alternat
     sampler, history = Sampler(sampling, {END}, len(prompt)), prompt + [5] * index
     expected = by_definition(sampling, ROWS[index], history, index)
     assert sampler.choose(ROWS[index], history) == expected
-    span = Span([index], len(history) - 1, [], 1)
-    (found,) = backend.run(Batch([span], [], alternatives, [sampler.draw]))
+    span = Span([index], len(history) - 1, [], 1, traits=Traits(draw=sampler.draw))
+    (found,) = backend.run(Batch([span], candidates=alternatives))
     assert found.drawn == (expected if sampler.draw else -1)
     assert len(found.tokens) == alternatives
 

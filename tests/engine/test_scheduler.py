@@ -1,15 +1,18 @@
 """The scheduler, the pool and the tree, with no model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from stretto.cache.pool import PagePool
-from stretto.core.batch import PAGE_TOKENS, pages_for
+from stretto.cache.pool import Pool
+from stretto.core.batch import PAGE_TOKENS, AdapterUse, Capacity, Layout, Traits
+from stretto.core.settings import EngineSettings
+from stretto.engine.capacity import least_capacity
 from stretto.engine.scheduler import SHARED_STEP_TOKENS, Scheduler, Sequence
 
+ADAPTED = Traits(adapters=(AdapterUse(0, 0.5),))
 CONTEXT = 5 * PAGE_TOKENS
 
 # Runs of two symbols make long common prefixes that branch anywhere.
@@ -23,19 +26,40 @@ def descendants(node):
         yield from descendants(child)
 
 
+def assert_held(slots, holdings):
+    counts = Counter(slot for slot in holdings if slot >= 0)
+    assert slots.holders == [counts[slot] for slot in range(len(slots.holders))]
+    assert slots.free == slots.size - len(counts)
+
+
 class Serving(RuleBasedStateMachine):
-    """In place of keys and values, a slot of `memory` holds the prefix that was computed there."""
+    """In place of keys, values and states, memory holds the prefix that was computed there."""
 
-    @initialize(spare=st.integers(0, 8), parallel=st.integers(1, 4), batch=st.integers(1, 200))
-    def start(self, spare, parallel, batch):
-        self.pool = PagePool(pages_for(CONTEXT) + spare)
+    @initialize(
+        spare=st.tuples(*[st.integers(0, 8)] * 3),
+        parallel=st.integers(1, 4),
+        batch=st.integers(1, 200),
+        window=st.sampled_from([0, 0, 1, 16, 33, 70]),
+        recurrent=st.booleans(),
+    )
+    def start(self, spare, parallel, batch, window, recurrent):
+        layout = Layout(1, bool(window), recurrent, window)
+        least = least_capacity(layout, EngineSettings(parallel=parallel, batch=batch), CONTEXT)
+        self.pool = Pool(
+            Capacity(*(n and n + more for n, more in zip(least, spare, strict=True))), window
+        )
         self.scheduler = Scheduler(self.pool, parallel, batch)
-        self.parallel, self.batch, self.live = parallel, batch, []
-        self.memory = [[None] * PAGE_TOKENS for _ in range(self.pool.size)]
+        self.parallel, self.batch, self.window, self.live = parallel, batch, window, []
+        self.pages, self.windows = (defaultdict(lambda: [None] * PAGE_TOKENS) for _ in range(2))
+        self.states = {}
 
-    @rule(prompt=prompts, tree=st.sampled_from(["", "", "", "other", None]))
-    def submit(self, prompt, tree):
-        self.live.append(Sequence(prompt, tree))
+    @rule(
+        prompt=prompts,
+        tenant=st.sampled_from(["", "", "", "other", None]),
+        traits=st.sampled_from([Traits(), Traits(), Traits(), ADAPTED]),
+    )
+    def submit(self, prompt, tenant, traits):
+        self.live.append(Sequence(prompt, tenant, traits))
         self.scheduler.add(self.live[-1])
 
     @precondition(lambda self: self.live)
@@ -52,21 +76,16 @@ class Serving(RuleBasedStateMachine):
                 self.every_page_has_one_owner()
 
     def step(self, token):
-        work, copies, _ = self.scheduler.schedule()
+        work, copies, window_copies, _ = self.scheduler.schedule()
         assert 0 < sum(len(item.span.tokens) for item in work) <= self.batch
         assert len({s.slot for s in self.scheduler.running}) == len(self.scheduler.running)
         assert len(self.scheduler.running) <= self.parallel
-        for source, target in copies:
-            self.memory[target] = list(self.memory[source])
-        for sequence, span in work:
-            assert span.tokens
-            for position in range(span.start, span.start + len(span.tokens)):
-                page, slot = divmod(position, PAGE_TOKENS)
-                self.memory[span.pages[page]][slot] = self.prefix(sequence, position)
-        for sequence, span in work:
-            for position in range(span.start + len(span.tokens)):
-                page, slot = divmod(position, PAGE_TOKENS)
-                assert self.memory[span.pages[page]][slot] == self.prefix(sequence, position)
+        self.attend(self.pages, copies, [(*item, item.span.pages) for item in work], CONTEXT)
+        if self.window:
+            paged = [(*item, item.span.window_pages) for item in work]
+            self.attend(self.windows, window_copies, paged, self.window)
+        if self.pool.states:
+            self.recur(work)
         for item in work:
             self.scheduler.commit(item)
             if item.span.outputs:
@@ -74,6 +93,31 @@ class Serving(RuleBasedStateMachine):
                 if len(item.sequence.tokens) == CONTEXT:
                     self.live.remove(item.sequence)
                     self.scheduler.remove(item.sequence)
+
+    def attend(self, memory, copies, work, window):
+        def places(pages, start, end):
+            for position in range(max(start, 0), end):
+                assert pages[position // PAGE_TOKENS] >= 0
+                yield memory[pages[position // PAGE_TOKENS]], position % PAGE_TOKENS, position
+
+        for source, target in copies:
+            memory[target] = list(memory[source])
+        for sequence, span, pages in work:
+            assert span.tokens
+            for page, slot, position in places(pages, span.start, span.start + len(span.tokens)):
+                page[slot] = self.prefix(sequence, position)
+        for sequence, span, pages in work:
+            for page, slot, at in places(
+                pages, span.start - window + 1, span.start + len(span.tokens)
+            ):
+                assert page[slot] == self.prefix(sequence, at)
+
+    def recur(self, work):
+        for sequence, span in work:
+            self.states[span.new_state] = self.prefix(sequence, span.start + len(span.tokens) - 1)
+        for sequence, span in work:
+            if span.start:
+                assert self.states[span.old_state] == self.prefix(sequence, span.start - 1)
 
     @staticmethod
     def prefix(sequence, position):
@@ -84,11 +128,20 @@ class Serving(RuleBasedStateMachine):
     def every_page_has_one_owner(self):
         pool, leases = self.pool, [s.lease for s in self.scheduler.running]
         nodes = [node for root in pool._roots.values() for node in descendants(root)]
-        private = [page for lease in leases for page in lease.pages[lease.shared :]]
-        free = [*pool._returned, *range(pool._untouched, pool.size)]
-        assert sorted(free + private + [node.page for node in nodes]) == list(range(pool.size))
+        private = [page for lease in leases for page in lease.pages[len(lease.path) :]]
+        assert_held(pool.pages, private + [node.page for node in nodes])
+        assert all(count <= 1 for count in pool.pages.holders)
+        if pool.windows:
+            assert set(pool.windows.kept) <= set(nodes)
+            own = [page for lease in leases for page in lease.window_pages]
+            assert_held(pool.windows.slots, [*own, *pool.windows.kept.values()])
+        if pool.states:
+            saved = [s for n in (*nodes, *pool._roots.values()) for s in n.checkpoints.values()]
+            own = [state for lease in leases for state in (lease.state, lease.next_state)]
+            assert_held(pool.states.slots, saved + own)
+        assert all(root.children or root.users for root in pool._roots.values())
 
-        holders = Counter(page for lease in leases for page in lease.pages[: lease.shared])
+        holders = Counter(node.page for lease in leases for node in lease.path)
         assert all(node.users == holders[node.page] for node in nodes)
         assert set(pool._idle) == {node for node in nodes if not node.users}
         order = {node: index for index, node in enumerate(pool._idle)}
@@ -97,25 +150,28 @@ class Serving(RuleBasedStateMachine):
     def teardown(self):
         for sequence in getattr(self, "live", []):
             self.scheduler.remove(sequence)
-        assert not hasattr(self, "pool") or self.pool.available == self.pool.size
+        assert not hasattr(self, "pool") or self.pool.available == self.pool.pages.size
 
 
 TestServing = Serving.TestCase
-TestServing.settings = settings(max_examples=120, stateful_step_count=30)
+TestServing.settings = settings(max_examples=200, stateful_step_count=30)
 
 
 def read(scheduler, tokens, tree=""):
     """Reads a prompt to its end, and says how much of it was cached."""
     sequence = Sequence(list(tokens), tree)
     scheduler.add(sequence)
-    (work,) = scheduler.schedule().work
-    scheduler.commit(work)
+    starts = []
+    while sequence.pending:
+        (work,) = scheduler.schedule().work
+        starts.append(work.span.start)
+        scheduler.commit(work)
     scheduler.remove(sequence)
-    return work.span.start
+    return starts[0]
 
 
 def test_reuse_is_exact_to_the_token():
-    scheduler = Scheduler(PagePool(20), 1, 512)
+    scheduler = Scheduler(Pool(Capacity(20)), 1, 512)
     assert read(scheduler, range(100)) == 0
     assert read(scheduler, range(100)) == 99
     assert read(scheduler, range(130)) == 100
@@ -126,7 +182,7 @@ def test_reuse_is_exact_to_the_token():
 
 
 def test_eviction_takes_the_tail_of_the_least_recently_used():
-    scheduler = Scheduler(PagePool(7), 1, 512)
+    scheduler = Scheduler(Pool(Capacity(7)), 1, 512)
     first, second = range(96), range(100, 196)
     for prompt in first, second, [*first, 0], [7] * 64:
         read(scheduler, prompt)
@@ -134,7 +190,7 @@ def test_eviction_takes_the_tail_of_the_least_recently_used():
 
 
 def test_a_long_prompt_is_chunked_finely_only_while_others_are_writing():
-    scheduler = Scheduler(PagePool(200), 4, 512)
+    scheduler = Scheduler(Pool(Capacity(200)), 4, 512)
     writer, reader = Sequence([1], ""), Sequence([2] * 3000, "")
     scheduler.add(writer)
     scheduler.add(reader)
@@ -142,3 +198,40 @@ def test_a_long_prompt_is_chunked_finely_only_while_others_are_writing():
     scheduler.remove(writer)
     scheduler.add(Sequence([3] * 12, ""))
     assert [len(span.tokens) for _, span in scheduler.schedule().work] == [12, 500]
+
+
+def test_a_window_gives_up_its_old_pages():
+    pool = Pool(Capacity(400, 400), window=64)
+    assert read(Scheduler(pool, 1, 32), range(10_000)) == 0
+    assert len(pool.windows.slots.holders) <= 5
+
+
+def test_a_windowed_prompt_resumes_where_its_window_was_kept():
+    scheduler = Scheduler(Pool(Capacity(100, 100), window=40), 1, 512)
+    read(scheduler, range(500))
+    assert read(scheduler, range(520)) == 500
+    assert read(scheduler, [*range(490), 0, 0]) == 490
+    assert read(scheduler, [*range(200), 0, 0]) == 0
+    assert read(scheduler, [*range(200), 1, 1]) == 200
+
+
+def test_recurrent_state_is_restored_at_ends_and_branch_points():
+    scheduler = Scheduler(Pool(Capacity(100, states=20)), 1, 512)
+    read(scheduler, range(100))
+    assert read(scheduler, range(100)) == 99
+    assert read(scheduler, range(130)) == 100
+    assert read(scheduler, [*range(45), 0, 0]) == 0
+    assert read(scheduler, [*range(45), 1, 1]) == 45
+    assert read(scheduler, [*range(70), 1, 1]) == 45
+
+
+def test_texts_that_attend_both_ways_are_computed_whole_and_together():
+    scheduler = Scheduler(Pool(Capacity(100)), 1, 100, causal=False)
+    for length in 30, 30, 40, 300, 5:
+        scheduler.add(Sequence([1] * length, None))
+    steps = []
+    while work := scheduler.schedule().work:
+        steps.append([len(span.tokens) for _, span in work])
+        for item in work:
+            scheduler.remove(item.sequence)
+    assert steps == [[30, 30, 40], [300], [5]]

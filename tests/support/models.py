@@ -8,13 +8,14 @@ import numpy as np
 
 from stretto.backends.cpu import CpuBackend
 from stretto.backends.reference import ReferenceBackend
-from stretto.core.batch import Batch, Span, pages_for
+from stretto.core.batch import Batch, Capacity, Span, Traits, pages_for
 from stretto.core.settings import EngineSettings
 from stretto.weights.model_file import ModelFile
 from support.weights import random_weights
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "llama"
 TINY = FIXTURE / "model.gguf"
+PLAIN = Traits()
 
 
 def write_gguf(path, metadata, tensors, **writer_options):
@@ -86,12 +87,22 @@ def reference(network):
     return ReferenceBackend(network)
 
 
-def all_logits(backend, tokens):
-    """A row for each token, from one step."""
-    tokens, pages = [int(token) for token in tokens], pages_for(len(tokens))
-    backend.allocate(pages)
-    backend.run(Batch([Span(tokens, 0, list(range(pages))[::-1], len(tokens))]))
-    return np.stack([backend.logits(row) for row in range(len(tokens))])
+def run_alone(backend, tokens, traits=PLAIN, chunk=None):
+    """Compute one sequence, `chunk` tokens a step. Yields each step's number of output rows."""
+    tokens = [int(token) for token in tokens]
+    pages, chunk = list(range(pages_for(len(tokens))))[::-1], chunk or len(tokens)
+    backend.allocate(Capacity(len(pages), len(pages), 2))
+    for step, start in enumerate(range(0, len(tokens), chunk)):
+        part = tokens[start : start + chunk]
+        backend.run(
+            Batch([Span(part, start, pages, len(part), pages, 1 - step % 2, step % 2, traits)])
+        )
+        yield len(part)
+
+
+def all_logits(backend, tokens, traits=PLAIN, chunk=None):
+    steps = run_alone(backend, tokens, traits, chunk)
+    return np.stack([backend.logits(row) for rows in steps for row in range(rows)])
 
 
 def log_softmax(logits):

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from stretto.api import info, native, openai
+from stretto.api import adapters, embeddings, info, native, openai
 from stretto.api.guard import Access, Guard
 from stretto.api.wire import HttpError, decode_json, error_response, read_body
 from stretto.chat.service import Service
@@ -28,6 +28,8 @@ _GET: dict[str, Reader] = {
     "/models": info.models,
     "/v1/models": info.models,
     "/props": info.props,
+    "/lora-adapters": adapters.loras,
+    "/control-vectors": adapters.vectors,
 }
 _POST: dict[str, Handler] = {
     "/completion": native.completion,
@@ -37,6 +39,17 @@ _POST: dict[str, Handler] = {
     "/v1/chat/completions": openai.chat_completions,
     "/tokenize": info.tokenize,
     "/detokenize": info.detokenize,
+    "/embedding": embeddings.native,
+    "/embeddings": embeddings.native,
+    "/v1/embeddings": embeddings.openai,
+    "/rerank": embeddings.rerank,
+    "/reranking": embeddings.rerank,
+    "/v1/rerank": embeddings.rerank,
+    "/v1/reranking": embeddings.rerank,
+    "/lora-adapters": adapters.scale_loras,
+    "/control-vectors/load": adapters.load_vector,
+    "/control-vectors/unload": adapters.unload_vector,
+    "/control-vectors/apply": adapters.apply_vectors,
 }
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from stretto.chat.options import Options
+from stretto.chat.prompts import as_batch
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields
@@ -66,10 +67,7 @@ class RawPromptBody(GenerationBody):
     prompt: Any
 
     def prompts(self, service: Service) -> list[list[int]]:
-        """A list with no number at its top level is a batch."""
-        given = self.prompt
-        batched = isinstance(given, list) and given and not any(isinstance(p, int) for p in given)
-        prompts = given if batched else [given]
+        prompts = as_batch(self.prompt)
         if len(prompts) * self.choices_per_prompt > MOST_CHOICES:
             raise RequestError("prompt", f"a batch may ask for at most {MOST_CHOICES} replies")
         return [service.prompts.from_raw(prompt) for prompt in prompts]

@@ -1,8 +1,8 @@
 """Runs requests for an HTTP caller, streamed or not, and cancels them when the caller leaves."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from starlette.types import Receive, Scope, Send
 
 from stretto.api.bodies import GenerationBody
+from stretto.api.exchange import hand_over, unless_disconnected
 from stretto.api.wire import Json, describe_error, encode_json, error_response, json_response
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Event, Failed, Finished, Request, Token
@@ -56,25 +57,21 @@ class GenerationResponse:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         loop = asyncio.get_running_loop()
-        answer = self._stream(send) if self._body.stream else self._collect(scope, receive, send)
-        tasks = [asyncio.create_task(answer), asyncio.create_task(_disconnected(receive))]
-        with contextlib.ExitStack() as cleanup:
-            for task in tasks:
-                cleanup.callback(task.cancel)
+        with ExitStack() as cleanup:
             for choice in self._choices:
                 sink = partial(self._sink, loop, choice)
                 cleanup.callback(self._engine.submit(choice.request, sink))
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
+            answer = (
+                self._stream(send) if self._body.stream else self._collect(scope, receive, send)
+            )
+            await unless_disconnected(answer, receive)
 
     def _sink(self, loop: asyncio.AbstractEventLoop, choice: Choice, event: Event) -> None:
         """On the engine's thread. Waking the event loop would take a core from the next step."""
         if isinstance(event, Token) and not self._body.stream:
             choice.tokens.append(event)
-            return
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(self._events.put_nowait, (choice, event))
+        else:
+            hand_over(loop, self._events.put_nowait, (choice, event))
 
     async def _collect(self, scope: Scope, receive: Receive, send: Send) -> None:
         for _ in self._choices:
@@ -122,8 +119,3 @@ class GenerationResponse:
 
 def _as_event(chunk: Json | str) -> bytes:
     return b"data: " + (chunk.encode() if isinstance(chunk, str) else encode_json(chunk)) + b"\n\n"
-
-
-async def _disconnected(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

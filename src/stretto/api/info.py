@@ -4,7 +4,6 @@ import math
 import time
 from typing import Annotated, Any
 
-from gguf import LlamaFileType
 from pydantic import Field
 from starlette.responses import Response
 
@@ -16,10 +15,8 @@ from stretto.core.errors import UnavailableError
 from stretto.core.fields import Fields
 from stretto.core.version import BUILD
 from stretto.engine.messages import Request
-from stretto.models.source import Source
 
 _STARTED = int(time.time())
-_BPE = 2  # llama.cpp's number for the vocabulary type
 
 
 def health(service: Service) -> Response:
@@ -30,18 +27,18 @@ def health(service: Service) -> Response:
 
 def models(service: Service) -> Response:
     file, name = service.model.file, service.name
-    source = Source(file)
-    file_types = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
+    source = service.model.wiring.source
     meta = {
-        "vocab_type": _BPE,
+        "vocab_type": service.model.tokenizer.vocab_type,
         "n_vocab": source.vocabulary,
         "n_ctx": service.model.context,
         "n_ctx_train": source.trained_context,
         "n_embd": source.width,
         "n_params": sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
         "size": file.size,
-        "ftype": file_types.get(file.get("general.file_type", int, -1), "unknown"),
+        "ftype": file.quantization,
     }
+    abilities = ["completion" if service.model.layout.causal else "embedding"]
     entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "stretto"}
     details = {"format": "gguf", "family": source.family, "quantization_level": meta["ftype"]}
     return json_response(
@@ -49,7 +46,7 @@ def models(service: Service) -> Response:
             "object": "list",
             "data": [entry | {"aliases": [name], "tags": [], "meta": meta}],
             "models": [
-                {"name": name, "model": name, "capabilities": ["completion"], "details": details}
+                {"name": name, "model": name, "capabilities": abilities, "details": details}
             ],
         }
     )
@@ -88,7 +85,7 @@ def tokenize(service: Service, given: Any, tenant: str) -> Response:
     tokens = service.prompts.tokenize("content", body.content, parse_control=body.parse_special)
     service.model.check_tokens("content", tokens)
     if body.add_special:
-        tokens = tokenizer.with_bos(tokens)
+        tokens = tokenizer.with_special(tokens)
     if not body.with_pieces:
         return json_response({"tokens": tokens})
     pieces = [{"id": token, "piece": _text_or_bytes(tokenizer.piece(token))} for token in tokens]
@@ -109,4 +106,4 @@ class _DetokenizeBody(Fields):
 def detokenize(service: Service, given: Any, tenant: str) -> Response:
     tokens = _DetokenizeBody.parse(given).tokens
     service.model.check_tokens("tokens", tokens)
-    return json_response({"content": service.model.tokenizer.decode(tokens)})
+    return json_response({"content": service.model.tokenizer.decode(tokens, keep_prefix=True)})

@@ -6,7 +6,13 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stretto.core.errors import ContextExceededError, RequestError, StrettoError, UnavailableError
+from stretto.core.errors import (
+    ContextExceededError,
+    RequestError,
+    StrettoError,
+    UnavailableError,
+    UnsupportedError,
+)
 
 Json = dict[str, Any]
 
@@ -29,6 +35,7 @@ _ERROR_TYPES = {
     403: "permission_error",
     404: "not_found_error",
     500: "server_error",
+    501: "not_supported_error",
     503: "unavailable_error",
 }
 
@@ -91,6 +98,8 @@ def describe_error(error: StrettoError) -> tuple[int, Json]:
             status, extra = 400, {"param": error.field}
         case HttpError():
             status = error.status
+        case UnsupportedError():
+            status = 501
         case UnavailableError():
             status = 503
         case _:

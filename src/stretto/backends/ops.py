@@ -2,32 +2,55 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.batch import Batch, Candidates
+from stretto.core.batch import NEVER, Batch, Candidates, Capacity
 from stretto.weights.model_file import Tensor
 
 Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
 
-# A back end's activations: one row for each token of the batch.
+# A back end's activations: one row for each token of the batch, or a selection of those.
 Rows = TypeVar("Rows")
+
+# CLAMPED_SILU is gpt-oss's, which also clamps and shifts the factor that it gates.
+Activation = Enum("Activation", "NONE SILU GELU GELU_TANH SIGMOID SOFTPLUS TANH CLAMPED_SILU")
+Lookup = Enum("Lookup", "TOKEN POSITION SEGMENT")
 
 
 class Linear(NamedTuple):
+    """(weight @ x + bias) * scale. Rows in groups need a leading axis on the weight and bias."""
+
     weight: Tensor  # (outputs, inputs)
-    bias: Tensor | None = None
+    bias: Floats | None = None
+    scale: float = 1.0
+
+
+class Norm(NamedTuple):
+    """RMSNorm, or LayerNorm if centered. A weight shorter than the row works head by head."""
+
+    weight: Floats
+    epsilon: float
+    bias: Floats | None = None
+    centered: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Rope:
-    """Turns dimensions 2i and 2i + 1 of each head by position * frequencies[i]."""
+    """Turns pair i of each head by position * frequencies[i]."""
 
     head_size: int
     frequencies: Floats
     magnitude: float = 1.0
+    adjacent: bool = True  # pair i is dimensions 2i and 2i + 1; or else i and i + the pair count
+    stretched: Floats | None = None  # the frequencies for sequences with that trait
+    # The whole head is multiplied by 1 + growth * log(1 + position // growth_period).
+    growth: float = 0.0
+    growth_period: int = NEVER
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +58,45 @@ class PagedLayer:
     """A layer's share of every page: keys and values for each position."""
 
     heads: int
-    head_size: int
+    key_size: int
+    value_size: int
+    window: int = 0  # a query sees the positions that are fewer than this away; 0 is all
+    causal: bool = True
+
+    @property
+    def expires(self) -> bool:
+        return self.causal and self.window > 0
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaLayer:
+    """A layer's share of every recurrent state: a matrix for each value head."""
+
+    key_size: int
+    value_size: int
+    key_head_of: Sequence[int]  # for each value head
+    rates: Floats  # negative; a head's state decays by exp(rate * softplus(decay))
+
+
+class Routing(NamedTuple):
+    """How a token chooses its experts. Their scores are the softmax or sigmoid of its logits."""
+
+    used: int
+    scales: Floats  # of each expert's weight
+    sigmoid: bool = False
+    normalized: bool = True  # the scores of the chosen add up to 1
+    bias: Floats | None = None  # counts for the choice, but not for the weights
+    # Only experts of the best groups count: by their best one, or with sigmoid their best two.
+    groups: int = 1
+    used_groups: int = 1
 
 
 class Ops(Protocol[Rows]):
-    """What a forward pass is written in. `reference.py` is the definition of each op."""
+    """What a forward pass is written in. The reference back end is the definition of each op."""
 
-    def embed(self, table: Tensor) -> Rows: ...
+    def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows: ...
 
-    def rms_norm(self, x: Rows, weight: Tensor, epsilon: float) -> Rows: ...
+    def normalize(self, x: Rows, norm: Norm) -> Rows: ...
 
     def project(self, x: Rows, *linears: Linear) -> list[Rows]:
         """Several products of one input."""
@@ -51,42 +104,85 @@ class Ops(Protocol[Rows]):
     def project_onto(self, residual: Rows, x: Rows, linear: Linear) -> Rows:
         """residual + linear(x)"""
 
-    def swiglu(self, x: Rows, gate: Linear, up: Linear) -> Rows:
-        """silu(gate(x)) * up(x)"""
+    def expand(self, x: Rows, activation: Activation, linear: Linear, up: Linear | None) -> Rows:
+        """activation(linear(x)) * up(x)"""
+
+    def activate(self, x: Rows, activation: Activation, factor: Rows | None = None) -> Rows:
+        """activation(x) * factor. If the factor is wider, each value of x covers a run of it."""
+
+    def add(self, x: Rows, y: Rows) -> Rows: ...
+
+    def scale(self, x: Rows, factor: float) -> Rows: ...
+
+    def columns(self, inputs: Sequence[Rows], indices: Indices) -> Rows:
+        """Those columns of the inputs, when they are laid side by side."""
+
+    def steer(self, x: Rows, block: int) -> Rows:
+        """Add each sequence's steering for that block. Nothing may use x afterwards."""
 
     def rotate(self, x: Rows, rope: Rope) -> Rows: ...
 
-    def attend(self, q: Rows, k: Rows, v: Rows, layer: PagedLayer, scale: float) -> Rows:
-        """Store k and v in the pages, then attend causally within each sequence."""
+    def attend(
+        self,
+        q: Rows,
+        fresh: tuple[Rows, Rows] | None,
+        layer: PagedLayer,
+        scale: float,
+        sinks: Floats | None = None,
+    ) -> Rows:
+        """Store any fresh keys and values in the pages, then attend within each sequence.
+
+        A head's sink is one more score, which has no value.
+        """
+
+    def convolve(self, x: Rows, taps: Tensor) -> Rows:
+        """SiLU of each channel's causal convolution. The last inputs are recurrent state."""
+
+    def delta_rule(self, qkv: Rows, decays: Rows, strengths: Rows, layer: DeltaLayer) -> Rows:
+        """The gated delta rule, with queries and keys brought to unit length."""
 
     def output_rows(self, x: Rows) -> Rows:
-        """Keep only the rows that need logits."""
+        """Keep only the rows that need logits or hidden states."""
+
+    def predicting_rows(self, hidden: Rows) -> Rows:
+        """Of the output rows, those that need logits. The caller can read all of `hidden`."""
+
+    def route(self, x: Rows, logits: Rows, routing: Routing) -> Rows:
+        """A row for each token and expert that it chooses, in groups by expert."""
+
+    def adapted_rows(self, x: Rows, adapter: int) -> Rows:
+        """The rows that use the adapter, each weighted by its scale."""
+
+    def combine(self, x: Rows, residual: Rows | None = None) -> Rows:
+        """Undo either of the last two: add each row, weighted, to the one that it came from."""
+
+    def split_heads(self, x: Rows, heads: int) -> Rows:
+        """A row for each token and head, in groups by head."""
+
+    def join_heads(self, x: Rows, heads: int) -> Rows: ...
 
 
 class Network(Protocol):
     """A family's wiring of one file's weights."""
 
-    @property
-    def paged_layers(self) -> Sequence[PagedLayer]: ...
-
     def forward(self, ops: Ops[Rows]) -> Rows:
-        """The logits of the output rows."""
+        """The logits of the predicting rows."""
 
 
 class Backend(Protocol):
-    """Runs one network. It holds the pages, and does not know who owns them."""
+    """Runs one network. It holds the pages and states, and does not know who owns them."""
 
     @property
     def name(self) -> str: ...
 
-    @property
-    def page_bytes(self) -> int: ...
-
-    def allocate(self, pages: int) -> None:
-        """Reserve the pages; memory is committed as they are used."""
+    def allocate(self, capacity: Capacity) -> None:
+        """Reserve pages and states; memory is committed as they are used."""
 
     def run(self, batch: Batch) -> list[Candidates]:
-        """One step. Its copies are made even if it then fails."""
+        """One step. Its copies are made even if it then fails, and it can be run again."""
 
     def logits(self, row: int) -> Floats:
-        """A copy of one whole output row of the last step."""
+        """A copy of one whole row of the last step's logits."""
+
+    def hidden(self, first: int, count: int) -> Floats:
+        """A copy of the hidden states of some of the last step's output rows."""

@@ -19,6 +19,8 @@ class Node:
     users: int = 0  # leases that hold this page; they hold all its ancestors too
     # In order of their tokens, so the child that shares most with a key lies next to the key.
     children: list[Self] = field(default_factory=list)
+    # Recurrent states, by the tokens between the end of this page and each of them
+    checkpoints: dict[Tokens, int] = field(default_factory=dict)
 
     def nearest_child(self, tokens: Tokens) -> tuple[Self | None, int]:
         """The child with the longest common prefix, and the length of that prefix."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from stretto.chat.adapters import LoraScale
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields, Text
 from stretto.core.settings import SamplingSettings
@@ -18,6 +19,7 @@ RANDOM_SEED = 2**32 - 1  # how llama-server reports -1, and accepts it back
 
 Limit = Annotated[int, Field(ge=-1)]
 Penalty = Annotated[float, Field(ge=-1e6, le=1e6)]
+LoraScales = Annotated[list[LoraScale], Field(fail_fast=True)]
 Stops = Annotated[
     list[Annotated[Text, Field(max_length=4096)]],
     Field(max_length=256),
@@ -34,6 +36,7 @@ class Options(Fields):
     stop: Stops = Field(default_factory=list)
     n_probs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] = 0
     cache_prompt: bool = True
+    lora: LoraScales | None = None
 
     seed: int = -1
     temperature: float | None = None

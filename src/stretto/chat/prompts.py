@@ -1,6 +1,8 @@
 """Raw prompts and conversations, to tokens."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stretto.chat.conversation import Conversation
@@ -13,13 +15,23 @@ from stretto.weights.tokenizer import any_of
 # Control-token text in a message must stay text. It crosses the template as a number between two
 # private-use characters, the first of which is disguised in the same way.
 _OPEN, _CLOSE = "\U000f7e00", "\U000f7e01"
+_PLACEHOLDER = re.compile(r"\{(query|document)\}")
+# Shorter texts are tokenized to find their length, since some tokenizers drop characters.
+_QUICK_TO_TOKENIZE = 100_000
 _DISGUISE = re.compile(f"{_OPEN}([0-9]+){_CLOSE}")
+
+
+def as_batch(given: Any) -> list[Any]:
+    """A list with no number at its top level holds several raw prompts; anything else is one."""
+    batched = isinstance(given, list) and given and not any(isinstance(p, int) for p in given)
+    return given if batched else [given]
 
 
 class Prompts:
     def __init__(self, model: Model) -> None:
         self._model, self._tokenizer = model, model.tokenizer
         source = model.file.get("tokenizer.chat_template", str, CHATML)
+        self._pair_template = model.file.get("tokenizer.chat_template.rerank", str, "")
         marks = self._tokenizer.bos, self._tokenizer.eos
         bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in marks)
         self.template = ChatTemplate(source, bos, eos)
@@ -32,10 +44,23 @@ class Prompts:
 
     def from_raw(self, prompt: Any) -> list[int]:
         """Text, token ids or a mix. Control tokens are parsed, and BOS goes before leading text."""
-        parts = prompt if isinstance(prompt, list) else [prompt]
-        self._check_length(sum(len(part) for part in parts if isinstance(part, str)))
-        tokens = self.tokenize("prompt", prompt)
-        return self._tokenizer.with_bos(tokens) if parts and isinstance(parts[0], str) else tokens
+        return self._framed("prompt", prompt, self._tokenizer.with_bos)
+
+    def to_embed(self, field: str, content: Any) -> list[int]:
+        """Like a raw prompt, but closed with EOS or SEP if the model wants that."""
+        return [] if content == "" else self._framed(field, content, self._tokenizer.with_special)
+
+    def to_rank(self, query: str, document: str) -> tuple[list[int], int]:
+        """A reranker's input, and where its second segment starts."""
+        self._check_length(len(query) + len(document))
+        if not self._pair_template:
+            texts = (
+                self.tokenize("query", text, parse_control=False) for text in (query, document)
+            )
+            return self._tokenizer.pair(*texts)
+        given = self._disguised({"query": query, "document": document})
+        tokens = self._encode(_PLACEHOLDER.sub(lambda found: given[found[1]], self._pair_template))
+        return tokens, len(tokens)
 
     def tokenize(self, field: str, content: Any, *, parse_control: bool = True) -> list[int]:
         tokens: list[int] = []
@@ -50,16 +75,19 @@ class Prompts:
 
     def from_conversation(self, conversation: Conversation) -> list[int]:
         self._check_length(sum(len(message.content) for message in conversation.messages))
-        tokens: list[int] = []
-        for index, part in enumerate(
-            self._tokenizer.control_pattern.split(self._render(conversation))
-        ):
-            if index % 2:
-                tokens.append(self._tokenizer.control_tokens[part])
-            else:
-                text = _DISGUISE.sub(lambda found: self._originals.get(found[1], found[0]), part)
-                tokens += self._tokenizer.encode(text, parse_control=False)
-        return self._tokenizer.with_bos(tokens)
+        return self._tokenizer.with_bos(self._encode(self._render(conversation)))
+
+    def _framed(
+        self, field: str, content: Any, frame: Callable[[list[int]], list[int]]
+    ) -> list[int]:
+        parts = content if isinstance(content, list) else [content]
+        self._check_length(sum(len(part) for part in parts if isinstance(part, str)))
+        tokens = self.tokenize(field, content)
+        return frame(tokens) if parts and isinstance(parts[0], str) else tokens
+
+    def _encode(self, rendered: str) -> list[int]:
+        reveal = partial(_DISGUISE.sub, lambda found: self._originals.get(found[1], found[0]))
+        return self._tokenizer.encode(rendered, reveal=reveal)
 
     def _render(self, conversation: Conversation) -> str:
         messages = [self._disguised(m.model_dump(exclude_none=True)) for m in conversation.messages]
@@ -88,5 +116,5 @@ class Prompts:
     def _check_length(self, characters: int) -> None:
         """Refuse a text that cannot possibly fit, before spending time on it."""
         fewest = characters // self._tokenizer.longest_token
-        if fewest >= self._model.context:
+        if characters > _QUICK_TO_TOKENIZE and fewest >= self._model.context:
             raise ContextExceededError(fewest, self._model.context, exact=False)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from stretto.chat.adapters import Adapters
 from stretto.chat.options import Options
 from stretto.chat.prompts import Prompts
 from stretto.core.settings import EngineSettings
@@ -14,7 +15,11 @@ from stretto.weights.sampling_defaults import sampling_defaults
 class Service:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name = model, name
+        # What the server's flags allow its callers
+        self.serves_embeddings = not model.layout.causal
+        self.vector_folder: Path | None = None
         self.prompts = Prompts(model)
+        self.adapters = Adapters(model)
         self.defaults = sampling_defaults(model.file)
         self.engine = Engine(model)
 
@@ -32,6 +37,7 @@ class Service:
             options.alternatives,
             options.cache_prompt,
             tenant,
+            self.adapters.traits(prompt, options.lora),
         )
         self.engine.check(request)
         return request

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable
 from typing import NoReturn
 
-from stretto.core.settings import CACHE_TYPES, MOST_THREADS, OUTPUT_TYPES, EngineSettings
+from stretto.cli.adapter_flags import add_adapters
+from stretto.core.settings import CACHE_TYPES, MOST_THREADS, OUTPUT_TYPES, POOLINGS, EngineSettings
 from stretto.core.version import BUILD
 
 
@@ -33,11 +34,19 @@ def _comma_list(text: str) -> list[str]:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="stretto", description="A fast, exact LLM inference server.")
     parser.add_argument("--version", action="version", version=BUILD)
+    parser.set_defaults(  # for the commands that lack these flags
+        pooling="",
+        lora=[],
+        lora_init_without_apply=False,
+        control_vectors=[],
+        control_vector_layer_range=None,
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, *adders in (
-        ("serve", "serve a model over HTTP", _add_model, _add_server),
-        ("chat", "talk to a model in the terminal", _add_model, _add_chat),
+        ("serve", "serve a model over HTTP", _add_model, add_adapters, _add_server),
+        ("chat", "talk to a model in the terminal", _add_model, add_adapters, _add_chat),
         ("bench", "measure a model's speed on this machine", _add_model, _add_bench),
+        ("inspect", "describe a model, and the memory that it needs", _add_inspect, add_adapters),
         ("convert", "convert a safetensors checkpoint to GGUF", _add_convert),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -47,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def engine_settings(args: argparse.Namespace) -> EngineSettings:
+    layers = args.control_vector_layer_range
     return EngineSettings(
         context=args.ctx_size,
         parallel=args.parallel if args.parallel > 0 else EngineSettings.parallel,
@@ -55,11 +65,17 @@ def engine_settings(args: argparse.Namespace) -> EngineSettings:
         cache_type_k=args.cache_type_k,
         cache_type_v=args.cache_type_v,
         cache_ram=args.cache_ram,
+        pooling=args.pooling,
+        lora=tuple((path, 0.0 if args.lora_init_without_apply else s) for path, s in args.lora),
+        control_vectors=tuple(args.control_vectors),
+        control_vector_layers=layers and tuple(layers),
     )
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
     source = parser.add_argument_group("model").add_mutually_exclusive_group(required=True)
+    if positional:
+        source.add_argument("name", nargs="?", metavar="MODEL", help="what -m or -hf would take")
     source.add_argument(
         "-m", "--model", metavar="PATH", help="a GGUF file, or a checkpoint's FOLDER[:TYPE]"
     )
@@ -98,6 +114,22 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
         ("--allowed-hosts", "NAME,...", "further Host names, when on loopback with no key"),
     ):
         group.add_argument(flag, type=_comma_list, action="extend", metavar=metavar, help=purpose)
+    group.add_argument(
+        "--control-vector-dir", metavar="DIR", help="where requests may load control vectors from"
+    )
+    group = parser.add_argument_group("embeddings")
+    group.add_argument(
+        "--embeddings", "--embedding", action="store_true", help="serve them from any model"
+    )
+    group.add_argument("--pooling", choices=POOLINGS, default="", help="(default: the model's)")
+    group.add_argument(
+        "--reranking",
+        "--rerank",
+        dest="pooling",
+        action="store_const",
+        const="rank",
+        help="the same as --pooling rank",
+    )
 
 
 def api_keys(args: argparse.Namespace) -> tuple[str, ...]:
@@ -119,6 +151,11 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
         "-r", "--repetitions", type=_whole(1), default=3, metavar="N", help="(default: %(default)s)"
     )
     group.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def _add_inspect(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser, positional=True)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
 
 def _add_convert(parser: argparse.ArgumentParser) -> None:

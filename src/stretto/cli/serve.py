@@ -12,6 +12,8 @@ from stretto.chat.service import Service
 from stretto.cli.flags import api_keys, engine_settings
 from stretto.cli.loading import model_path
 from stretto.cli.startup import long_lived_objects
+from stretto.core.errors import StrettoError
+from stretto.weights.locate import local_path
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,9 @@ log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> None:
     settings, listener = engine_settings(args), listen(args.host, args.port)
     url = url_of(listener)
+    vector_folder = local_path(args.control_vector_dir) if args.control_vector_dir else None
+    if vector_folder and not vector_folder.is_dir():
+        raise StrettoError(f"--control-vector-dir: {vector_folder} is not a folder")
     access = Access(
         api_keys(args),
         tuple(origin.rstrip("/") for origin in args.cors_origins or ()),
@@ -33,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
         with long_lived_objects():
             service = Service.load(path, settings, args.alias or args.hf_repo)
         running.callback(service.close)
+        service.serves_embeddings |= args.embeddings
+        service.vector_folder = vector_folder
         server.offer(service)
         model = service.model
         log.info("%s: %s, context %d", service.name, model.backend.name, model.context)

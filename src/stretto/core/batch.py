@@ -4,19 +4,33 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 PAGE_TOKENS = 32
+NEVER = 2**31 - 1  # a position that no sequence reaches
 
 
 def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
 
 
-class Span(NamedTuple):
-    """Consecutive tokens of one sequence: a chunk of a prompt, or a token that was just written."""
+class Capacity(NamedTuple):
+    pages: int
+    window_pages: int = 0
+    states: int = 0
 
-    tokens: Sequence[int]
-    start: int  # position of the first token
-    pages: Sequence[int]  # the sequence's pages, from position 0
-    outputs: int  # how many of the last tokens need logits
+
+class Layout(NamedTuple):
+    """What a network keeps of a sequence, and in how many bytes."""
+
+    page_bytes: int = 0  # of the layers that see all earlier positions
+    window_page_bytes: int = 0  # of those that see only the last `window`
+    state_bytes: int = 0  # of the recurrent ones
+    window: int = 0
+    causal: bool = True  # if not, a sequence is computed in one step, and nothing is kept
+
+    def bytes_of(self, capacity: Capacity) -> int:
+        pages, windows, states = capacity
+        return (
+            pages * self.page_bytes + windows * self.window_page_bytes + states * self.state_bytes
+        )
 
 
 class Draw(NamedTuple):
@@ -31,15 +45,53 @@ class Draw(NamedTuple):
     banned: Sequence[int]
 
 
+class AdapterUse(NamedTuple):
+    adapter: int
+    scale: float
+    first_position: int = 0
+
+
+class Traits(NamedTuple):
+    """How one sequence is computed, besides its tokens."""
+
+    embeds: bool = False  # its outputs are hidden states, not logits
+    stretched: bool = False  # it is long enough for LongRoPE's second set of frequencies
+    second_segment: int = NEVER  # where a pair's second text starts
+    adapters: tuple[AdapterUse, ...] = ()
+    steering: bytes = b""  # float32: a vector to add after each block
+    draw: Draw | None = None
+
+    @property
+    def numerics(self) -> "Traits":
+        """Those that change the keys and values."""
+        return self._replace(embeds=False, draw=None)
+
+
+class Span(NamedTuple):
+    """Consecutive tokens of one sequence: a chunk of a prompt, or a token that was just written."""
+
+    tokens: Sequence[int]
+    start: int  # position of the first token
+    pages: Sequence[int]  # the sequence's pages, from position 0
+    outputs: int  # how many of the last tokens need logits or hidden states
+    window_pages: Sequence[int] = ()  # likewise from position 0; -1 where they have expired
+    old_state: int = -1  # is only read, and not at position 0
+    new_state: int = -1
+    traits: Traits = Traits()
+
+
+Copies = Sequence[tuple[int, int]]  # (from, to) pages, copied in order before all else
+
+
 class Batch(NamedTuple):
     spans: Sequence[Span]
-    copies: Sequence[tuple[int, int]] = ()  # (from, to) pages, copied in order before all else
-    candidates: int = 1  # how many to return for each output row
-    draws: Sequence[Draw | None] = ()  # one for each span, or none at all
+    copies: Copies = ()
+    window_copies: Copies = ()
+    candidates: int = 1  # how many to return for each row of logits
 
 
 class Candidates(NamedTuple):
-    """The likeliest tokens of an output row, best first; of equals, the lower id."""
+    """The likeliest tokens of a row of logits, best first; of equals, the lower id."""
 
     tokens: list[int]
     logits: list[float]

@@ -18,14 +18,20 @@ class RequestError(StrettoError):
 
 
 class ContextExceededError(RequestError):
-    """A prompt leaves no room for a reply."""
+    """A prompt does not fit, or leaves no room for a reply."""
 
-    def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
+    def __init__(
+        self, prompt_tokens: int, context: int, field: str | None = None, *, exact: bool = True
+    ) -> None:
         length = prompt_tokens if exact else f"at least {prompt_tokens}"
         # Clients look for "exceeds the available context size".
         problem = f"the prompt ({length} tokens) exceeds the available context size"
-        super().__init__(None, f"{problem} ({context} tokens); shorten it or raise -c")
+        super().__init__(field, f"{problem} ({context} tokens); shorten it or raise -c")
         self.prompt_tokens, self.context = prompt_tokens, context
+
+
+class UnsupportedError(StrettoError):
+    """The model cannot do this, or the flag that enables it was not given."""
 
 
 class UnavailableError(StrettoError):

@@ -7,7 +7,11 @@ from stretto.core.errors import StrettoError
 
 CACHE_TYPES = ("f16", "bf16", "q8_0", "q4_0")
 OUTPUT_TYPES = ("f16", "bf16", "q8_0", "q4_0")  # of a conversion
+POOLINGS = ("none", "mean", "cls", "last", "rank")  # in the order of GGUF's numbers
 MOST_THREADS = 1024
+LARGEST_SCALE = 1e6  # of an adapter or a control vector
+
+Scaled = tuple[str, float]  # a path, and the scale with which it starts
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class EngineSettings:
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"
     cache_ram: int = 8192  # MiB of pages beyond one full context; -1 is what memory allows
+    pooling: str = ""  # by default the model's own
+    lora: tuple[Scaled, ...] = ()
+    control_vectors: tuple[Scaled, ...] = ()
+    control_vector_layers: tuple[int, int] | None = None  # the first and the last; by default all
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}
@@ -33,6 +41,18 @@ class EngineSettings:
                 raise StrettoError(
                     f"cache type {kind!r} is not supported; use one of: {', '.join(CACHE_TYPES)}"
                 )
+        if self.pooling not in ("", *POOLINGS):
+            raise StrettoError(
+                f"pooling must be one of {', '.join(POOLINGS)}, not {self.pooling!r}"
+            )
+        for path, scale in (*self.lora, *self.control_vectors):
+            if not isinstance(scale, int | float) or not abs(scale) <= LARGEST_SCALE:
+                raise StrettoError(
+                    f"{path}: its scale must be within ±{LARGEST_SCALE:g}, not {scale!r}"
+                )
+        first, last = self.control_vector_layers or (0, 0)
+        if not 0 <= first <= last:
+            raise StrettoError(f"the control vectors' layers, {first} to {last}, are not a range")
 
 
 @dataclass(frozen=True)

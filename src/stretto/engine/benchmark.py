@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stretto.backends.cpu import CpuBackend
-from stretto.cache.pool import PagePool
-from stretto.core.batch import PAGE_TOKENS, pages_for
+from stretto.cache.pool import Pool
+from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
+from stretto.core.errors import UnsupportedError
 from stretto.core.machine import available_memory
 from stretto.core.settings import SamplingSettings
 from stretto.engine.generation import Generation
@@ -49,12 +50,17 @@ class Measurement(NamedTuple):
 def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Measurement]]:
     """The medians, for each workload that fits the context and the pool."""
     assert isinstance(model.backend, CpuBackend)
+    if not model.layout.causal:
+        raise UnsupportedError("this model writes no text, which is what the benchmark measures")
     probe = model.backend.bandwidth_probe(min(_PROBE_BYTES, available_memory() // 2))
     for workload in WORKLOADS:
         length = workload.prompt_tokens + workload.reply_tokens + 1
         pages = workload.users * pages_for(length)
-        if length <= model.context and pages <= model.pages:
-            pool = PagePool(pages)  # shared, so that a prompt that is not timed is read only once
+        if workload.users > model.settings.parallel:
+            log.warning("%s is left out: it needs -np %d", workload.name, workload.users)
+        elif length <= model.context and pages <= model.capacity.pages:
+            # Shared, so that a prompt that is not timed is read only once
+            pool = Pool(model.capacity._replace(pages=pages), model.layout.window)
             runs = [_measure(model, workload, pool, probe) for _ in range(repetitions)]
             yield workload, Measurement(*map(statistics.median, zip(*runs, strict=True)))
         else:
@@ -62,11 +68,11 @@ def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Meas
 
 
 def _measure(
-    model: Model, workload: Workload, pool: PagePool, probe: Callable[[], float]
+    model: Model, workload: Workload, pool: Pool, probe: Callable[[], float]
 ) -> Measurement:
     backend = model.backend
     assert isinstance(backend, CpuBackend)
-    scheduler = Scheduler(pool, workload.users, model.settings.batch)
+    scheduler = Scheduler(pool, model.settings.parallel, model.settings.batch)
     loop = StepLoop(backend, scheduler)
     generations = [_generation(model, workload, user) for user in range(workload.users)]
     sequences = [generation.sequence for generation in generations]
@@ -86,8 +92,10 @@ def _measure(
     bandwidth = statistics.mean(bandwidths + [probe() for _ in range(3)])
 
     computed = workload.users * (workload.prompt_tokens + workload.reply_tokens)
-    pages_per_step = (untimed + computed) / 2 / PAGE_TOKENS
-    bytes_read = steps * (_weights_per_step(model) + pages_per_step * backend.page_bytes)
+    length, layout = (untimed + computed) // 2 // workload.users, model.layout
+    held = Capacity(pages_for(length), pages_for(min(length, layout.window)), 2)
+    rows = (computed - untimed) / steps
+    bytes_read = steps * (_weights_per_step(model, rows) + workload.users * layout.bytes_of(held))
     return Measurement(
         tokens_per_second=(computed - untimed) / seconds,
         bandwidth_gb_per_second=bandwidth / 1e9,
@@ -107,10 +115,16 @@ def _generation(model: Model, workload: Workload, user: int) -> Generation:
         max_tokens=workload.reply_tokens + 1,
         cache_prompt=workload.reply_tokens > 0,
     )
-    return Generation(request, sink, model.tokenizer, model.context)
+    return Generation(request, sink, model)
 
 
-def _weights_per_step(model: Model) -> int:
-    """A step reads only a few rows of an embedding table that is not also the head."""
-    tensors = model.file.tensors
-    return model.file.size - tensors["token_embd.weight"].size * ("output.weight" in tensors)
+def _weights_per_step(model: Model, rows: float) -> float:
+    """A step reads a few rows of a table that is not also the head, and the experts it chooses."""
+    source, tensors = model.wiring.source, model.file.tensors
+    unchosen = 1 - source.amount("expert_used_count") / max(source.amount("expert_count"), 1)
+    tables = {"per_layer_token_embd.weight", "token_embd.weight" * ("output.weight" in tensors)}
+    return sum(
+        tensor.size * (1 - unchosen**rows if "_exps." in name else 1)
+        for name, tensor in tensors.items()
+        if name not in tables
+    )

@@ -6,22 +6,31 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from stretto.cache.pool import PagePool
-from stretto.core.errors import ContextExceededError, RequestError, UnavailableError
-from stretto.engine.generation import Generation, Sink
-from stretto.engine.loop import StepLoop
-from stretto.engine.messages import Failed, Request
+from stretto.cache.pool import Pool
+from stretto.core.errors import (
+    ContextExceededError,
+    RequestError,
+    UnavailableError,
+    UnsupportedError,
+)
+from stretto.engine.embedding import Embedding
+from stretto.engine.generation import Generation
+from stretto.engine.loop import Job, StepLoop
+from stretto.engine.messages import EmbeddingRequest, EmbeddingSink, Failed, Request, Sink
 from stretto.engine.model import Model
 from stretto.engine.scheduler import Scheduler
 from stretto.sampling.sampler import banned_tokens
 
 _CLOSED = "the model has been closed"
 
+Cancel = Callable[[], None]
+
 
 class Engine:
     def __init__(self, model: Model) -> None:
-        self._model = model
-        scheduler = Scheduler(PagePool(model.pages), model.settings.parallel, model.settings.batch)
+        self._model, layout, settings = model, model.layout, model.settings
+        pool = Pool(model.capacity, layout.window)
+        scheduler = Scheduler(pool, settings.parallel, settings.batch, causal=layout.causal)
         self._loop = StepLoop(model.backend, scheduler)
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._closing = threading.Lock()  # so that no request slips in behind the last message
@@ -34,6 +43,8 @@ class Engine:
         return self._open
 
     def check(self, request: Request) -> None:
+        if not self._model.layout.causal:
+            raise UnsupportedError("this model writes no text; use it to embed or to rerank")
         if not request.prompt:
             raise RequestError("prompt", "it is empty")
         if len(request.prompt) >= self._model.context:
@@ -44,29 +55,43 @@ class Engine:
         if len(banned_tokens(request.sampling, tokenizer.end_tokens)) == len(tokenizer):
             raise RequestError("logit_bias", "it bans every token")
 
-    def submit(self, request: Request, sink: Sink) -> Callable[[], None]:
+    def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
+        if not request.prompt:
+            raise RequestError(field, "it is empty")
+        if len(request.prompt) > self._model.context:
+            raise ContextExceededError(len(request.prompt), self._model.context, field)
+        self._model.check_tokens(field, request.prompt)
+
+    def submit(self, request: Request, sink: Sink) -> Cancel:
         """Start a request, and return the function that cancels it.
 
         The sink is called on the engine's thread, so it must neither block nor raise.
         """
-        if os.getpid() != self._process:
-            raise UnavailableError(
-                "a model's threads do not survive a fork; load it in this process"
-            )
         self.check(request)
-        generation = Generation(request, sink, self._model.tokenizer, self._model.context)
-        with self._closing:
-            if self._open:
-                self._mailbox.put(partial(self._loop.add, generation))
-            else:
-                sink(Failed(UnavailableError(_CLOSED)))
-        return partial(self._mailbox.put, partial(self._loop.cancel, generation))
+        return self._start(Generation(request, sink, self._model))
+
+    def embed(self, request: EmbeddingRequest, sink: EmbeddingSink) -> Cancel:
+        """Like `submit`. The sink is called once."""
+        self.check_embedding(request)
+        return self._start(Embedding(request, sink, self._model))
 
     def close(self) -> None:
         """End all requests with an error, once the current step is over."""
         self._refuse_more()
         if threading.current_thread() is not self._thread:
             self._thread.join()
+
+    def _start(self, job: Job) -> Cancel:
+        if os.getpid() != self._process:
+            raise UnavailableError(
+                "a model's threads do not survive a fork; load it in this process"
+            )
+        with self._closing:
+            if self._open:
+                self._mailbox.put(partial(self._loop.add, job))
+            else:
+                job.sink(Failed(UnavailableError(_CLOSED)))
+        return partial(self._mailbox.put, partial(self._loop.cancel, job))
 
     def _refuse_more(self) -> None:
         with self._closing:

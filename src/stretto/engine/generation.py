@@ -8,25 +8,28 @@ from typing import Literal
 from stretto.backends.ops import Floats
 from stretto.core.batch import Candidates
 from stretto.core.errors import ModelError
-from stretto.engine.messages import Event, Finished, Request, Token, Usage
+from stretto.engine.messages import Finished, Request, Sink, Token, Usage
+from stretto.engine.model import Model
 from stretto.engine.scheduler import Sequence
 from stretto.engine.text import TextStream
 from stretto.sampling.sampler import Sampler
-from stretto.weights.tokenizer import Tokenizer
-
-Sink = Callable[[Event], None]
 
 
 class Generation:
-    def __init__(self, request: Request, sink: Sink, tokenizer: Tokenizer, context: int) -> None:
-        self.sink = sink
+    def __init__(self, request: Request, sink: Sink, model: Model) -> None:
+        self.sink, self._request = sink, request
+        self._tokenizer, self._context = model.tokenizer, model.context
+        self._sampler = Sampler(request.sampling, self._tokenizer.end_tokens, len(request.prompt))
+        # The length at which the sequence must be computed again, with LongRoPE's long factors
+        self.stretches_at = model.short_context + 1
+        stretched = len(request.prompt) >= self.stretches_at
         self.sequence = Sequence(
-            list(request.prompt), request.tenant if request.cache_prompt else None
+            list(request.prompt),
+            request.tenant if request.cache_prompt else None,
+            request.traits._replace(stretched=stretched, draw=self._sampler.draw),
         )
-        self._request, self._tokenizer, self._context = request, tokenizer, context
-        self._sampler = Sampler(request.sampling, tokenizer.end_tokens, len(request.prompt))
         self._text = TextStream(request.stop)
-        self.draw, self.candidates_wanted = self._sampler.draw, request.top_logprobs or 0
+        self.candidates_wanted = request.top_logprobs or 0
         self._cached = 0
         self._started = self._first_token = 0.0
 
@@ -49,8 +52,7 @@ class Generation:
         tokens.append(token)
         usage = self._usage()
         reason = self._reason_to_end(token, usage.reply_tokens)
-        piece = b"" if self._tokenizer.is_control(token) else self._tokenizer.piece(token)
-        text = self._text.feed(piece, last=reason is not None)
+        text = self._text.feed(self._tokenizer.reply_piece(token), last=reason is not None)
         self.sink(Token(token, text, *self._logprobs(token, candidates, whole_row), usage))
         if self._text.stopped_by:
             return Finished("stop", self._text.stopped_by, usage)

@@ -4,71 +4,88 @@ import logging
 from functools import partial
 
 from stretto.backends.ops import Backend
-from stretto.core.batch import Batch
+from stretto.core.batch import Batch, Candidates, Copies
 from stretto.core.errors import StrettoError, first_line
+from stretto.engine.embedding import Embedding
 from stretto.engine.generation import Generation
-from stretto.engine.messages import Failed, Finished
+from stretto.engine.messages import Failed
 from stretto.engine.scheduler import Scheduler, Sequence, Work
 
 log = logging.getLogger(__name__)
+
+Job = Generation | Embedding
 
 
 class StepLoop:
     def __init__(self, backend: Backend, scheduler: Scheduler) -> None:
         self._backend, self._scheduler = backend, scheduler
-        self._generations: dict[Sequence, Generation] = {}
+        self._jobs: dict[Sequence, Job] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._generations)
+        return bool(self._jobs)
 
-    def add(self, generation: Generation) -> None:
-        self._generations[generation.sequence] = generation
-        self._scheduler.add(generation.sequence)
+    def add(self, job: Job) -> None:
+        self._jobs[job.sequence] = job
+        self._scheduler.add(job.sequence)
 
-    def cancel(self, generation: Generation) -> None:
-        if self._generations.pop(generation.sequence, None):
-            self._scheduler.remove(generation.sequence)
+    def cancel(self, job: Job) -> None:
+        if self._jobs.pop(job.sequence, None):
+            self._scheduler.remove(job.sequence)
 
     def step(self) -> None:
-        work, copies, admitted = self._scheduler.schedule()
+        work, copies, window_copies, admitted = self._scheduler.schedule()
         for sequence in admitted:
-            self._generations[sequence].note_admission()
-        self._run(work, copies)
+            if isinstance(job := self._jobs[sequence], Generation):
+                job.note_admission()
+        self._run(work, copies, window_copies)
 
     def abort(self, error: StrettoError) -> None:
         """Tell every request that the loop has stopped for good."""
-        while self._generations:
-            self._generations.popitem()[1].sink(Failed(error))
+        while self._jobs:
+            self._jobs.popitem()[1].sink(Failed(error))
 
-    def _run(self, work: list[Work], copies: list[tuple[int, int]]) -> None:
-        generations = [self._generations[item.sequence] for item in work]
-        wanted = max(generation.candidates_wanted for generation in generations)
-        draws = [generation.draw for generation in generations]
+    def _run(self, work: list[Work], copies: Copies = (), window_copies: Copies = ()) -> None:
+        jobs = [self._jobs[item.sequence] for item in work]
+        wanted = max(job.candidates_wanted for job in jobs)
         try:
-            rows = self._backend.run(Batch([item.span for item in work], copies, wanted, draws))
+            rows = self._backend.run(Batch([w.span for w in work], copies, window_copies, wanted))
         except Exception as error:
             if len(work) == 1:
-                self._end(generations[0], _failure(error))
+                self._fail(jobs[0], error)
             else:  # alone, only the request that is at fault will fail
                 for item in work:
-                    self._run([item], [])
+                    self._run([item])
             return
 
-        outputs = enumerate(rows)
-        for item, generation in zip(work, generations, strict=True):
+        predictions, first_output = enumerate(rows), 0
+        for item, job in zip(work, jobs, strict=True):
             self._scheduler.commit(item)
-            if item.span.outputs:
-                row, candidates = next(outputs)
+            if outputs := item.span.outputs:
                 try:
-                    if ending := generation.advance(candidates, partial(self._backend.logits, row)):
-                        self._end(generation, ending)
+                    if isinstance(job, Generation):
+                        self._advance(job, *next(predictions))
+                    elif ending := job.absorb(
+                        item.span, self._backend.hidden(first_output, outputs)
+                    ):
+                        self.cancel(job)
+                        job.sink(ending)
                 except Exception as error:
-                    self._end(generation, _failure(error))
+                    self._fail(job, error)
+                first_output += outputs
 
-    def _end(self, generation: Generation, ending: Finished | Failed) -> None:
-        self.cancel(generation)
-        generation.sink(ending)
+    def _advance(self, generation: Generation, row: int, candidates: Candidates) -> None:
+        sequence = generation.sequence
+        if ending := generation.advance(candidates, partial(self._backend.logits, row)):
+            self.cancel(generation)
+            generation.sink(ending)
+        elif len(sequence.tokens) == generation.stretches_at:
+            self._scheduler.preempt(sequence)
+            sequence.traits = sequence.traits._replace(stretched=True)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        self.cancel(job)
+        job.sink(_failure(error))
 
 
 def _failure(error: Exception) -> Failed:

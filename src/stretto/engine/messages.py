@@ -1,8 +1,11 @@
 """What goes into the engine and what comes out: plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from stretto.backends.ops import Floats
+from stretto.core.batch import Traits
 from stretto.core.errors import StrettoError
 from stretto.core.settings import SamplingSettings
 
@@ -16,6 +19,14 @@ class Request:
     top_logprobs: int | None = None  # alternatives per token; None reports no log-probabilities
     cache_prompt: bool = True
     tenant: str = ""  # prefixes are shared only within a tenant
+    traits: Traits = field(default_factory=Traits)
+
+
+@dataclass(frozen=True)
+class EmbeddingRequest:
+    prompt: list[int]
+    tenant: str = ""
+    traits: Traits = field(default_factory=Traits)
 
 
 class Usage(NamedTuple):
@@ -48,9 +59,15 @@ class Finished(NamedTuple):
         return "stop" if self.reason in ("end", "stop") else "length"
 
 
+class Embedded(NamedTuple):
+    rows: Floats  # one; or without pooling, one for each token
+
+
 class Failed(NamedTuple):
     error: StrettoError
 
 
 # A request gets any number of tokens, then exactly one of the other two, unless it is cancelled.
 Event = Token | Finished | Failed
+Sink = Callable[[Event], None]
+EmbeddingSink = Callable[[Embedded | Failed], None]

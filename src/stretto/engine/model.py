@@ -1,4 +1,4 @@
-"""Loads a model, and sizes its page pool to the memory at hand."""
+"""Loads a model, with as large a pool as the memory at hand allows."""
 
 import logging
 import math
@@ -7,32 +7,41 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from stretto.backends.cpu import CpuBackend
 from stretto.backends.ops import Backend
-from stretto.core.batch import PAGE_TOKENS, Batch, Span, pages_for
+from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
 from stretto.core.display import in_units, progress_bar
 from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
-from stretto.models import build_network
-from stretto.models.source import Source
+from stretto.engine.capacity import fit
+from stretto.engine.pooling import chosen_pooling
+from stretto.models import Wiring, build_network
+from stretto.models.blocks.rope import short_context
+from stretto.models.lora import Adapter
+from stretto.weights.locate import locate_adapter
 from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
-_SPARE_SHARE = 0.5  # idle prefixes may take this much of the memory that is left over
+WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
 
 
 @dataclass(frozen=True)
 class Model:
     file: ModelFile
+    wiring: Wiring
     tokenizer: Tokenizer
     backend: Backend
     settings: EngineSettings
+    layout: Layout
+    capacity: Capacity
     context: int
-    pages: int
+    short_context: int  # the longest sequence that is not stretched
+    pooling: str
 
     def check_tokens(self, field: str, tokens: Collection[int]) -> None:
         size = len(self.tokenizer)
@@ -41,54 +50,58 @@ class Model:
                 raise RequestError(field, f"token {token} is not in the vocabulary of {size}")
 
 
-def load_model(path: Path, settings: EngineSettings) -> Model:
+def open_network(path: Path, settings: EngineSettings) -> Wiring:
+    """The model with its adapters, all checked. No weights are read."""
     file = ModelFile.open(path)
-    network = build_network(file, settings.context)
-    available = available_memory()
-    room = available - file.size - _WORKING_MEMORY
+    adapters = [Adapter(locate_adapter(name, file), file, name) for name, _ in settings.lora]
+    return build_network(file, settings.context, adapters)
+
+
+def load_model(path: Path, settings: EngineSettings) -> Model:
+    wiring = open_network(path, settings)
+    source, file = wiring.source, wiring.source.file
+    pooling, available = chosen_pooling(wiring, settings.pooling), available_memory()
+    room = available - wiring.size - WORKING_MEMORY
     if room <= 0:
         raise ModelError(
-            f"{path.name} needs {in_units(file.size + _WORKING_MEMORY)} of memory and "
+            f"{path.name} needs {in_units(available - room)} of memory and "
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
     try:
         # Repacking mostly waits for fresh memory, and neither job holds the GIL for long.
-        with ThreadPoolExecutor(1) as helper, progress_bar("loading", file.size) as progress:
+        with ThreadPoolExecutor(1) as helper, progress_bar("loading", wiring.size) as progress:
             tokenizer = helper.submit(Tokenizer, file)
-            backend = CpuBackend(network, settings, progress.update)
-        context, pages = _size_pool(
-            settings, Source(file).trained_context, backend.page_bytes, room
-        )
-        backend.allocate(pages)
-        # One step finds broken weights now, and spares the first request its page faults.
-        (trial,) = backend.run(Batch([Span([0], 0, [0], 1)]))
+            backend = CpuBackend(wiring, settings, progress.update)
+        context, capacity = fit(backend.layout, settings, source.context, room)
+        backend.allocate(capacity)
+        sound = _trial_step(backend, backend.layout)
     except MemoryError:
         raise ModelError(
             f"the system refused the memory for {path.name}; "
             "lower -c and --cache-ram, or raise the limit (ulimit -v)"
         ) from None
-    if not math.isfinite(trial.log_total):
+    if not sound:
         raise file.corrupt("some of its weights are not numbers")
-    return Model(file, tokenizer.result(), backend, settings, context, pages)
-
-
-def _size_pool(
-    settings: EngineSettings, trained: int, page_bytes: int, room: int
-) -> tuple[int, int]:
-    """The context, and the pages: one full context, plus `cache_ram` if memory allows."""
-    context, fitting = settings.context or trained, room // page_bytes
-    if pages_for(context) > fitting:
-        if settings.context or not fitting:
-            raise ModelError(
-                f"a context of {context} tokens needs {in_units(pages_for(context) * page_bytes)} "
-                f"of memory and {in_units(room)} is left beside the weights; "
-                f"use -c {max(fitting, 1) * PAGE_TOKENS} or less, or -ctk q8_0 -ctv q8_0"
-            )
-        context = max(int(fitting * (1 - _SPARE_SHARE)), 1) * PAGE_TOKENS
-        log.warning("the context is %d, as the model's %d does not fit in memory", context, trained)
-    elif context > trained:
+    if context > (trained := source.trained_context):
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)
-    spare = int((fitting - pages_for(context)) * _SPARE_SHARE)
-    if settings.cache_ram >= 0:
-        spare = min(spare, settings.cache_ram * 2**20 // page_bytes)
-    return context, pages_for(context) + spare
+    elif settings.context > context:
+        log.warning("the context is %d, as the model has no further positions", context)
+    return Model(
+        file,
+        wiring,
+        tokenizer.result(),
+        backend,
+        settings,
+        backend.layout,
+        capacity,
+        context,
+        short_context(source),
+        pooling,
+    )
+
+
+def _trial_step(backend: Backend, layout: Layout) -> bool:
+    """Finds broken weights now, and spares the first request its page faults."""
+    span = Span([0], 0, [0], 1, [0], new_state=0, traits=Traits(embeds=not layout.causal))
+    totals = [row.log_total for row in backend.run(Batch([span]))]
+    return all(map(math.isfinite, totals)) and bool(np.isfinite(backend.hidden(0, 1)).all())

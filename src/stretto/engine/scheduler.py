@@ -1,11 +1,12 @@
 """Decides which tokens each step computes. It sees only integers."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stretto.cache.pool import Lease, PagePool
-from stretto.core.batch import Span
+from stretto.cache.lease import Lease
+from stretto.cache.pool import Pool
+from stretto.core.batch import Copies, Span, Traits
 
 # While anyone is waiting for a next token, a step reads at most this many tokens of prompts.
 # That is enough for the kernels to run near full speed.
@@ -14,10 +15,12 @@ SHARED_STEP_TOKENS = 64
 
 @dataclass(eq=False)
 class Sequence:
-    """Its work is always the same: to compute `tokens[computed:]`, after which one is appended."""
+    """Its work is always the same: to compute `tokens[computed:]`."""
 
     tokens: list[int]
-    tree: str | None  # whose prefixes it shares; None shares nothing
+    tenant: str | None  # whose prefixes it shares; None shares nothing
+    traits: Traits = field(default_factory=Traits)
+    every_row: bool = False  # is an output; or else only the last
     computed: int = 0
     lease: Lease | None = None
     slot: int = -1
@@ -25,6 +28,10 @@ class Sequence:
     @property
     def pending(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def tree(self) -> tuple[str, Traits] | None:
+        return None if self.tenant is None else (self.tenant, self.traits.numerics)
 
 
 class Work(NamedTuple):
@@ -34,15 +41,19 @@ class Work(NamedTuple):
 
 class Schedule(NamedTuple):
     work: list[Work]
-    copies: list[tuple[int, int]]
+    copies: Copies
+    window_copies: Copies
     admitted: list[Sequence]
 
 
 class Scheduler:
-    """The pool must hold the longest sequence alone; then the oldest always makes progress."""
+    """The pool must hold the longest sequence alone; then the oldest always makes progress.
 
-    def __init__(self, pool: PagePool, parallel: int, batch: int) -> None:
-        self._pool, self._parallel, self._batch = pool, parallel, batch
+    Unless attention is causal, a sequence is computed whole, and a step takes as many as fit.
+    """
+
+    def __init__(self, pool: Pool, parallel: int, batch: int, *, causal: bool = True) -> None:
+        self._pool, self._parallel, self._batch, self._causal = pool, parallel, batch, causal
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first
 
@@ -58,42 +69,55 @@ class Scheduler:
         else:
             self.waiting.remove(sequence)
 
+    def preempt(self, sequence: Sequence) -> None:
+        """It will go on from whatever the cache then has for its tokens and traits."""
+        self.remove(sequence)
+        self.waiting.appendleft(sequence)
+
     def schedule(self) -> Schedule:
         self._make_room()
-        admitted = self._admit()
-        copies = [s.lease.copy for s in admitted if s.lease and s.lease.copy]
-        return Schedule(self._share_step(), copies, admitted)
+        if not (admitted := self._admit()):
+            return Schedule(self._share_step(), (), (), admitted)
+        leases = [sequence.lease for sequence in admitted if sequence.lease]
+        copies = [lease.copy for lease in leases if lease.copy]
+        window_copies = [lease.window_copy for lease in leases if lease.window_copy]
+        return Schedule(self._share_step(), copies, window_copies, admitted)
 
     def commit(self, work: Work) -> None:
         sequence = work.sequence
         assert sequence.lease
         sequence.computed += len(work.span.tokens)
-        self._pool.publish(sequence.lease, sequence.tokens, sequence.computed)
+        self._pool.commit(sequence.lease, sequence.tokens, sequence.computed)
 
     def _make_room(self) -> None:
         """Find a page for each new token, preempting the youngest sequences if need be."""
         for sequence in list(self.running):
             while sequence.lease and not self._pool.extend(sequence.lease, len(sequence.tokens)):
-                youngest = self.running[-1]
-                self.remove(youngest)
-                self.waiting.appendleft(youngest)
+                self.preempt(self.running[-1])
 
     def _admit(self) -> list[Sequence]:
         admitted = []
-        while self.waiting and len(self.running) < self._parallel:
-            sequence = self.waiting[0]
+        while self.waiting and self._may_start(sequence := self.waiting[0]):
             sequence.lease = self._pool.acquire(sequence.tokens, sequence.tree)
             if not sequence.lease:
                 break
             sequence.computed = sequence.lease.cached
             taken = {other.slot for other in self.running}
-            sequence.slot = next(slot for slot in range(self._parallel) if slot not in taken)
+            sequence.slot = next(slot for slot in range(len(taken) + 1) if slot not in taken)
             self.running.append(self.waiting.popleft())
             admitted.append(sequence)
         return admitted
 
+    def _may_start(self, sequence: Sequence) -> bool:
+        if self._causal:
+            return len(self.running) < self._parallel
+        tokens = sum(len(each.tokens) for each in (*self.running, sequence))
+        return not self.running or tokens <= self._batch
+
     def _share_step(self) -> list[Work]:
         """Split the step evenly; what the short sequences leave goes to the long ones."""
+        if not self._causal:
+            return [self._work(sequence, sequence.pending) for sequence in self.running]
         queue = sorted(self.running[: self._batch], key=lambda sequence: sequence.pending)
         decoding = sum(sequence.pending == 1 for sequence in queue)
         budget = self._batch
@@ -101,12 +125,22 @@ class Scheduler:
             budget = min(budget, max(decoding + SHARED_STEP_TOKENS, len(queue)))
         work = []
         for index, sequence in enumerate(queue):
-            assert sequence.lease
-            count = min(sequence.pending, budget // (len(queue) - index))
-            budget -= count
-            start, outputs = sequence.computed, int(count == sequence.pending)
-            span = Span(
-                sequence.tokens[start : start + count], start, sequence.lease.pages, outputs
-            )
-            work.append(Work(sequence, span))
+            work.append(self._work(sequence, min(sequence.pending, budget // (len(queue) - index))))
+            budget -= len(work[-1].span.tokens)
         return work
+
+    def _work(self, sequence: Sequence, most: int) -> Work:
+        lease, start = sequence.lease, sequence.computed
+        assert lease
+        end = self._pool.prepare(lease, start, start + most)
+        span = Span(
+            sequence.tokens[start:end],
+            start,
+            lease.pages,
+            end - start if sequence.every_row else int(end == len(sequence.tokens)),
+            lease.window_pages,
+            lease.state,
+            lease.next_state,
+            sequence.traits,
+        )
+        return Work(sequence, span)

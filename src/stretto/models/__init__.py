@@ -1,26 +1,79 @@
 """Model families: one file each, which wires shared blocks over `Ops`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from stretto.backends.ops import Network
+from stretto.backends.ops import Network, Ops, Rows
 from stretto.core.errors import ModelError
-from stretto.models.llama import Llama
+from stretto.models.families import (
+    bert,
+    deepseek,
+    gemma3,
+    gemma4,
+    glm4_moe,
+    gpt_oss,
+    granite,
+    laguna,
+    llama,
+    qwen,
+    qwen35,
+)
+from stretto.models.head import Head
+from stretto.models.lora import Adapter
 from stretto.models.source import Source
 from stretto.weights.model_file import ModelFile
 
-_FAMILIES: dict[str, Callable[[Source], Network]] = {"llama": Llama}
+FAMILIES: dict[str, Callable[[Source], Network]] = {
+    "llama": llama.llama,
+    "mistral3": llama.llama,
+    "phi3": llama.phi3,
+    "qwen2": qwen.qwen2,
+    "qwen3": qwen.qwen3,
+    "qwen3moe": qwen.qwen3,
+    "qwen35": qwen35.qwen35,
+    "qwen35moe": qwen35.qwen35,
+    "qwen3next": qwen35.qwen35,
+    "gemma3": gemma3.gemma3,
+    "gemma4": gemma4.Gemma4,
+    "gpt-oss": gpt_oss.gpt_oss,
+    "granite": granite.granite,
+    "granitemoe": granite.granite,
+    "laguna": laguna.laguna,
+    "deepseek2": deepseek.deepseek,
+    "glm4moe": glm4_moe.glm4_moe,
+    "bert": bert.Bert,
+    "nomic-bert": bert.Bert,
+    "gemma-embedding": gemma3.embedding_gemma,
+}
 
 
-def build_network(file: ModelFile, context: int = 0) -> Network:
+@dataclass(frozen=True)
+class Wiring:
+    """A network, with what turns its hidden states into embeddings."""
+
+    source: Source
+    network: Network
+    head: Head
+
+    @property
+    def size(self) -> int:
+        """Of all weights, in bytes."""
+        return self.source.file.size + sum(adapter.size for adapter in self.source.adapters)
+
+    def forward(self, ops: Ops[Rows]) -> Rows:
+        return self.network.forward(ops)
+
+
+def build_network(file: ModelFile, context: int = 0, adapters: Sequence[Adapter] = ()) -> Wiring:
     """`context` is the longest sequence that will be run; 0 is the model's own limit."""
     if (kind := file.get("general.type", str, "model")) != "model":
         raise ModelError(f"{file.path} is of the type {kind!r}; name the language model itself")
-    source = Source(file, context)
-    if source.family not in _FAMILIES:
+    source = Source(file, context, adapters)
+    if source.family not in FAMILIES:
         raise ModelError(
-            f"{file.path} is of the family {source.family!r}, which is not supported; "
-            f"use one of: {', '.join(_FAMILIES)}"
+            f"{file.path} is of the family {source.family[:80]!r}, which is not supported; "
+            f"use one of: {', '.join(FAMILIES)}"
         )
-    network = _FAMILIES[source.family](source)
+    wiring = Wiring(source, FAMILIES[source.family](source), Head(source))
     source.check_all_used()
-    return network
+    return wiring

@@ -1,7 +1,9 @@
 """A GGUF model, in one file or split over several: its metadata and its tensors."""
 
+import math
 import mmap
 import re
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +22,7 @@ from stretto.weights.gguf_header import (
 )
 
 T = TypeVar("T")
-_OTHER_FORMATS = "use a Q4_K_M, Q5_K_M, Q6_K, Q8_0 or F16 file"
+_OTHER_FORMATS = "use another quantization, such as Q4_K_M or Q8_0"
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=(\.gguf)?$)", re.IGNORECASE)
 
 
@@ -37,18 +39,38 @@ class Tensor:
 
     def __init__(self, entry: TensorEntry, mapping: mmap.mmap) -> None:
         self.name, self.format, self.shape, self._offset, self.size = entry
-        self._mapping = mapping
+        self._mapping, self._whole_shape, self._rows = mapping, self.shape, slice(None)
 
     @property
     def data(self) -> NDArray[np.uint8]:
-        return np.frombuffer(self._mapping, np.uint8, self.size, self._offset)
+        """By matrix, row and byte."""
+        *groups, rows, columns = 1, *self._whole_shape
+        shape = math.prod(groups), *gguf.quant_shape_to_byte_shape((rows, columns), self.format)
+        whole = np.frombuffer(self._mapping, np.uint8, math.prod(shape), self._offset)
+        return whole.reshape(shape)[:, self._rows]
+
+    def reshaped(self, *shape: int) -> "Tensor":
+        """With axes of length 1 added or dropped."""
+        view = copy(self)
+        view.shape = view._whole_shape = shape
+        return view
+
+    def part(self, first: int, count: int) -> "Tensor":
+        """Some rows of each of its matrices."""
+        view = copy(self)
+        view.shape, view._rows = (
+            (*self.shape[:-2], count, self.shape[-1]),
+            slice(first, first + count),
+        )
+        view.size = self.size // self.shape[-2] * count
+        return view
 
     def to_floats(self) -> NDArray[np.float32]:
         try:
-            values = gguf.dequantize(self.data.reshape(*self.shape[:-1], -1), self.format)
+            values = gguf.dequantize(np.ascontiguousarray(self.data), self.format)
         except NotImplementedError:
             raise self.unsupported() from None
-        return np.array(values, np.float32)
+        return np.array(values, np.float32).reshape(self.shape)
 
     def unsupported(self) -> ModelError:
         return ModelError(
@@ -84,6 +106,12 @@ class ModelFile:
     @property
     def size(self) -> int:
         return sum(tensor.size for tensor in self.tensors.values())
+
+    @property
+    def quantization(self) -> str:
+        """The name of its mix of formats, such as Q4_K_M."""
+        names = {int(kind): kind.name.partition("_")[2] for kind in gguf.LlamaFileType}
+        return names.get(self.get("general.file_type", int, -1), "unknown")
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """A metadata value. Without a default, the key is required."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
+from stretto.backends.cpu.tape import Value
 from stretto.backends.ops import Floats, Network
-from stretto.core.batch import PAGE_TOKENS, Batch, Candidates
+from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout
 from stretto.core.errors import StrettoError
 from stretto.core.machine import usable_cores
 from stretto.core.settings import EngineSettings
@@ -29,24 +30,29 @@ class CpuBackend:
             self._workers = kernels.Workers(self.threads)
         except RuntimeError as error:
             raise StrettoError(f"cannot start {self.threads} threads ({error}); lower -t") from None
-        self._cache = kernels.PageCache(settings.cache_type_k, settings.cache_type_v)
-        recorder = Recorder(kernels, self._workers, self._cache, on_loaded)
+        recorder = Recorder(kernels, settings, self._workers, on_loaded)
         self._logits = network.forward(recorder)
+        self._hidden = recorder.hidden or self._logits
         self._plan = kernels.Plan(self._workers, recorder.finish(self._logits))
-        self.page_bytes: int = self._cache.page_bytes
+        self._stores = recorder.pages, recorder.window_pages, recorder.states
+        self.layout = recorder.layout
 
-    def allocate(self, pages: int) -> None:
-        self._cache.allocate(pages)
+    def allocate(self, capacity: Capacity) -> None:
+        for store, count in zip(self._stores, capacity, strict=True):
+            store.allocate(count)
 
     def run(self, batch: Batch) -> list[Candidates]:
-        spans, copies, wanted, draws = batch
-        rows = self._plan.run(spans, self._cache, copies, self._logits.buffer, wanted, draws)
+        (spans, copies, window_copies, wanted), (pages, window_pages, _) = batch, self._stores
+        rows = self._plan.run(
+            spans, pages, copies, window_pages, window_copies, self._logits.buffer, wanted
+        )
         return [Candidates(*row) for row in rows]
 
     def logits(self, row: int) -> Floats:
-        logits = np.empty(self._logits.width, np.float32)
-        self._logits.buffer.read_row(row, logits)
-        return logits
+        return _read(self._logits, row, 1).ravel()
+
+    def hidden(self, first: int, count: int) -> Floats:
+        return _read(self._hidden, first, count)
 
     @property
     def kernel_seconds(self) -> float:
@@ -57,3 +63,16 @@ class CpuBackend:
         """Each call reads that much memory and gives the bytes per second. Not during a step."""
         probe: Callable[[], float] = self._kernels.BandwidthProbe(self._workers, size).measure
         return probe
+
+
+def layout_of(network: Network, settings: EngineSettings) -> Layout:
+    """What a `CpuBackend` would keep of a sequence. No weights are repacked to find out."""
+    recorder = Recorder(load_kernels(chosen_instruction_set()), settings, None, lambda size: None)
+    network.forward(recorder)
+    return recorder.layout
+
+
+def _read(value: Value, first: int, count: int) -> Floats:
+    rows = np.empty((count, value.width), np.float32)
+    value.buffer.read_rows(first, rows)
+    return rows

@@ -1,51 +1,76 @@
-"""Turns a forward pass into native ops, and gives their activations as few buffers as it can."""
+"""Turns a forward pass into native ops."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from stretto.backends.ops import Linear, PagedLayer, Rope
+import numpy as np
+
+from stretto.backends.cpu.tape import Tape, Value
+from stretto.backends.ops import (
+    Activation,
+    DeltaLayer,
+    Floats,
+    Indices,
+    Linear,
+    Lookup,
+    Norm,
+    PagedLayer,
+    Rope,
+    Routing,
+)
+from stretto.core.batch import Layout
 from stretto.core.errors import ModelError
+from stretto.core.settings import EngineSettings
 from stretto.weights.model_file import Tensor
-
-
-@dataclass(eq=False)
-class Value:
-    """Activations that a step will compute."""
-
-    width: int
-    buffer: Any = None  # assigned when the recording is complete
-
-
-class _Node(NamedTuple):
-    reads: Sequence[Value]
-    writes: Sequence[Value]
-    build: Callable[[], Any]
 
 
 class Recorder:
     """Implements `Ops` by taking notes. Weights are repacked when `finish` builds the ops."""
 
     def __init__(
-        self, kernels: ModuleType, workers: Any, cache: Any, on_packed: Callable[[int], object]
+        self,
+        kernels: ModuleType,
+        settings: EngineSettings,
+        workers: Any,
+        on_packed: Callable[[int], object],
     ) -> None:
-        self._kernels, self._workers, self._cache = kernels, workers, cache
-        self._on_packed = on_packed
-        self._arena = kernels.Arena()
-        self._nodes: list[_Node] = []
+        self._kernels, self._workers, self._on_packed = kernels, workers, on_packed
+        formats = settings.cache_type_k, settings.cache_type_v
+        self.pages, self.window_pages = kernels.PageCache(*formats), kernels.PageCache(*formats)
+        self.states = kernels.StateCache()
+        self.hidden: Value | None = None
+        self._tape, self._arena = Tape(), kernels.Arena()
         self._matrices: dict[tuple[Tensor, Tensor | None], Any] = {}
         self._angles: dict[Rope, Value] = {}
+        self._layers: dict[PagedLayer, int] = {}
 
-    def embed(self, table: Tensor) -> Value:
+    @property
+    def layout(self) -> Layout:
+        """Known as soon as the forward pass has been recorded."""
+        return Layout(
+            self.pages.page_bytes,
+            self.window_pages.page_bytes,
+            self.states.state_bytes,
+            max((layer.window for layer in self._layers if layer.expires), default=0),
+            all(layer.causal for layer in self._layers),
+        )
+
+    def finish(self, logits: Value) -> list[Any]:
+        return self._tape.finish(self._kernels.Buffer, [logits, self.hidden or logits])
+
+    def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Value:
         self._check_format(table)
-        out = Value(table.shape[1])
-        self._note([], [out], lambda: self._kernels.embed(self._matrix(table), out.buffer))
-        return out
 
-    def rms_norm(self, x: Value, weight: Tensor, epsilon: float) -> Value:
-        return self._call(self._kernels.rms_norm, x.width, x, weight.to_floats(), epsilon)
+        def build(out: Any) -> Any:
+            return self._kernels.embed(self._matrix(table), self._kernels.Lookup[by.name], out)
+
+        return self._tape.call(build, Value(table.shape[1]))
+
+    def normalize(self, x: Value, norm: Norm) -> Value:
+        weight, epsilon, bias, centered = norm
+        arguments = len(weight), epsilon, centered, _values(weight), _values(bias)
+        return self._call("normalize", x.width, x, *arguments)
 
     def project(self, x: Value, *linears: Linear) -> list[Value]:
         return self._project(x, linears)
@@ -53,81 +78,146 @@ class Recorder:
     def project_onto(self, residual: Value, x: Value, linear: Linear) -> Value:
         return self._project(x, [linear], residual=residual)[0]
 
-    def swiglu(self, x: Value, gate: Linear, up: Linear) -> Value:
-        if gate.weight.format == up.weight.format and not (gate.bias or up.bias):
-            return self._project(x, [up], gate=gate.weight)[0]
-        return self._call(self._kernels.swiglu, up.weight.shape[0], *self._project(x, [gate, up]))
+    def expand(self, x: Value, activation: Activation, linear: Linear, up: Linear | None) -> Value:
+        if up is None:
+            return self._project(x, [linear], activation)[0]
+        if (linear.weight.format, linear.scale) == (up.weight.format, up.scale):
+            return self._project(x, [up], activation, gate=linear)[0]
+        gate, factor = self._project(x, [linear, up])
+        return self.activate(gate, activation, factor)
 
-    def rotate(self, x: Value, rope: Rope) -> Value:
-        if rope not in self._angles:
-            self._angles[rope] = self._call(
-                self._kernels.rotary_angles, 2 * rope.head_size, rope.frequencies, rope.magnitude
-            )
-        return self._call(self._kernels.rotate, x.width, x, self._angles[rope])
+    def activate(self, x: Value, activation: Activation, factor: Value | None = None) -> Value:
+        kind = self._kernels.Activation[activation.name]
+        return self._call("activate", (factor or x).width, x, kind, factor)
 
-    def attend(self, q: Value, k: Value, v: Value, layer: PagedLayer, scale: float) -> Value:
-        if layer.head_size > self._kernels.LARGEST_HEAD:
-            raise ModelError(f"heads {layer.head_size} wide are not supported; use another model")
-        index = self._cache.add_layer(layer.heads, layer.head_size)
-        return self._call(self._kernels.attend, q.width, q, k, v, self._cache, index, scale)
+    def add(self, x: Value, y: Value) -> Value:
+        return self._call("add", x.width, x, y)
 
-    def output_rows(self, x: Value) -> Value:
-        return self._call(self._kernels.output_rows, x.width, x)
+    def scale(self, x: Value, factor: float) -> Value:
+        return x if factor == 1 else self._call("scale", x.width, x, factor)
 
-    def finish(self, result: Value) -> list[Any]:
-        """The native ops. A buffer is reused once the last reader of its value has run."""
-        last_use = {value: node for node in self._nodes for value in (*node.writes, *node.reads)}
-        del last_use[result]
-        spare: defaultdict[int, list[Any]] = defaultdict(list)
-        ops = []
-        for node in self._nodes:
-            for value in node.writes:
-                free = spare[value.width]
-                value.buffer = free.pop() if free else self._kernels.Buffer(value.width)
-            ops.append(node.build())
-            for value in dict.fromkeys((*node.writes, *node.reads)):
-                if last_use.get(value) is node:
-                    spare[value.width].append(value.buffer)
-        self._nodes.clear()  # their closures would keep the weights alive in a cycle
-        return ops
-
-    def _note(self, reads: list[Value], writes: list[Value], build: Callable[[], Any]) -> None:
-        self._nodes.append(_Node(reads, writes, build))
-
-    def _call(self, op: Callable[..., Any], width: int, *arguments: Any) -> Value:
-        """Note an op that takes these arguments and then its output."""
-        out = Value(width)
-        self._note(
-            [argument for argument in arguments if isinstance(argument, Value)],
+    def columns(self, inputs: Sequence[Value], indices: Indices) -> Value:
+        starts = np.cumsum([0, *(x.width for x in inputs)])
+        breaks = np.flatnonzero((np.diff(indices) != 1) | np.isin(indices[1:], starts)) + 1
+        runs = []
+        for run in np.split(indices, breaks):
+            source = int(starts.searchsorted(run[0], "right")) - 1
+            runs.append((source, int(run[0] - starts[source]), len(run)))
+        out = Value(len(indices))
+        self._tape.note(
+            inputs,
             [out],
-            lambda: op(*(a.buffer if isinstance(a, Value) else a for a in (*arguments, out))),
+            lambda: self._kernels.columns([x.buffer for x in inputs], runs, out.buffer),
         )
         return out
+
+    def steer(self, x: Value, block: int) -> Value:
+        self._tape.note([x], [], lambda: self._kernels.steer(x.buffer, block))
+        return x
+
+    def rotate(self, x: Value, rope: Rope) -> Value:
+        if not len(rope.frequencies) and not rope.growth:
+            return x
+        if rope not in self._angles:
+            stretched = rope.frequencies if rope.stretched is None else rope.stretched
+            tables = _values(rope.frequencies), _values(stretched)
+            shape = rope.adjacent, rope.magnitude, rope.growth, rope.growth_period
+            self._angles[rope] = self._call("rotary_angles", 2 * rope.head_size, *tables, *shape)
+        pairs = len(rope.frequencies)
+        return self._call("rotate", x.width, x, self._angles[rope], pairs, rope.adjacent)
+
+    def attend(
+        self,
+        q: Value,
+        fresh: tuple[Value, Value] | None,
+        layer: PagedLayer,
+        scale: float,
+        sinks: Floats | None = None,
+    ) -> Value:
+        if (size := max(layer.key_size, layer.value_size)) > self._kernels.LARGEST_HEAD:
+            raise ModelError(f"heads {size} wide are not supported; use another model")
+        cache = self.window_pages if layer.expires else self.pages
+        if layer not in self._layers:
+            self._layers[layer] = cache.add_layer(layer.heads, layer.key_size, layer.value_size)
+        place = cache, self._layers[layer], layer.window, layer.causal
+        width = q.width // layer.key_size * layer.value_size
+        return self._call(
+            "attend", width, q, *(fresh or (None, None)), *place, scale, _values(sinks)
+        )
+
+    def convolve(self, x: Value, taps: Tensor) -> Value:
+        if taps.shape[1] > self._kernels.MOST_TAPS:
+            raise ModelError(f"{taps.name} is too wide a convolution; use another model")
+        part = self.states.add_part(self._kernels.convolution_floats(*taps.shape))
+        return self._call("convolve", x.width, x, _values(taps.to_floats()), self.states, part)
+
+    def delta_rule(self, qkv: Value, decays: Value, strengths: Value, layer: DeltaLayer) -> Value:
+        floats = self._kernels.delta_rule_floats(decays.width, layer.key_size, layer.value_size)
+        part = self.states.add_part(floats)
+        shape = layer.key_size, layer.key_head_of, _values(layer.rates)
+        width = decays.width * layer.value_size
+        return self._call("delta_rule", width, qkv, decays, strengths, *shape, self.states, part)
+
+    def output_rows(self, x: Value) -> Value:
+        return self._select("output_rows", x.width, x)
+
+    def predicting_rows(self, hidden: Value) -> Value:
+        self.hidden = hidden
+        return self._select("predicting_rows", hidden.width, hidden)
+
+    def route(self, x: Value, logits: Value, routing: Routing) -> Value:
+        used, scales, sigmoid, normalized, bias, groups, used_groups = routing
+        native = self._kernels.Routing(
+            used, sigmoid, normalized, groups, used_groups, _values(bias), _values(scales)
+        )
+        return self._select("route", x.width, x, logits, native)
+
+    def adapted_rows(self, x: Value, adapter: int) -> Value:
+        return self._select("adapted_rows", x.width, x, adapter)
+
+    def combine(self, x: Value, residual: Value | None = None) -> Value:
+        return self._call("combine", x.width, x, residual)
+
+    def split_heads(self, x: Value, heads: int) -> Value:
+        return self._select("split_heads", x.width // heads, x)
+
+    def join_heads(self, x: Value, heads: int) -> Value:
+        return self._call("join_heads", x.width * heads, x)
+
+    def _call(self, op: str, width: int, *arguments: Any) -> Value:
+        return self._tape.call(getattr(self._kernels, op), Value(width), *arguments)
+
+    def _select(self, op: str, width: int, x: Value, *arguments: Any) -> Value:
+        return self._tape.call(getattr(self._kernels, op), Value(width, base=x), x, *arguments)
 
     def _project(
         self,
         x: Value,
         linears: Sequence[Linear],
+        activation: Activation = Activation.NONE,
         residual: Value | None = None,
-        gate: Tensor | None = None,
+        gate: Linear | None = None,
     ) -> list[Value]:
         for linear in linears:
             self._check_format(linear.weight)
-        outs = [Value(linear.weight.shape[0]) for linear in linears]
+        outs = [Value(linear.weight.shape[-2]) for linear in linears]
 
         def build() -> Any:
             projections = [
                 self._kernels.Projection(
-                    self._matrix(weight, gate),
-                    bias.to_floats() if bias else None,
+                    self._matrix(weight, gate.weight if gate else None),
+                    _values(bias),
+                    _values(gate.bias if gate else None),
+                    scale,
+                    self._kernels.Activation[activation.name],
                     residual.buffer if residual else None,
                     out.buffer,
                 )
-                for (weight, bias), out in zip(linears, outs, strict=True)
+                for (weight, bias, scale), out in zip(linears, outs, strict=True)
             ]
             return self._kernels.project(x.buffer, projections)
 
-        self._note([x, residual] if residual else [x], outs, build)
+        self._tape.note([x, residual] if residual else [x], outs, build)
         return outs
 
     def _check_format(self, weight: Tensor) -> None:
@@ -141,7 +231,7 @@ class Recorder:
                 self._workers,
                 self._arena,
                 weight.format.name,
-                *weight.shape,
+                weight.shape[-1],
                 weight.data,
                 gate.data if gate else None,
             )
@@ -149,3 +239,7 @@ class Recorder:
                 tensor.release()
                 self._on_packed(tensor.size)
         return self._matrices[weight, gate]
+
+
+def _values(array: Floats | None) -> list[float]:
+    return [] if array is None else array.ravel().tolist()

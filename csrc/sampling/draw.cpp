@@ -1,4 +1,4 @@
-#include "ops/draw.h"
+#include "sampling/draw.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/candidates.h"
+#include "sampling/candidates.h"
 
 namespace STRETTO_NS {
 

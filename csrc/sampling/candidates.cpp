@@ -1,4 +1,4 @@
-#include "ops/candidates.h"
+#include "sampling/candidates.h"
 
 #include <algorithm>
 #include <cmath>

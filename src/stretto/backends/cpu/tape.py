@@ -1,0 +1,65 @@
+"""A list of native ops in the making, which gives their activations as few buffers as it can."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(eq=False)
+class Value:
+    """Activations that a step will compute."""
+
+    width: int
+    base: "Value | None" = None  # whose memory it points into
+    buffer: Any = None  # assigned when the recording is complete
+
+    def with_bases(self) -> Iterator["Value"]:
+        yield self
+        if self.base:
+            yield from self.base.with_bases()
+
+
+class _Node(NamedTuple):
+    reads: Sequence[Value]
+    writes: Sequence[Value]
+    build: Callable[[], Any]
+
+    def values(self) -> dict[Value, None]:
+        return {each: None for value in (*self.writes, *self.reads) for each in value.with_bases()}
+
+
+class Tape:
+    def __init__(self) -> None:
+        self._nodes: list[_Node] = []
+
+    def note(
+        self, reads: Sequence[Value], writes: Sequence[Value], build: Callable[[], Any]
+    ) -> None:
+        self._nodes.append(_Node(reads, writes, build))
+
+    def call(self, op: Callable[..., Any], out: Value, *arguments: Any) -> Value:
+        """Note an op that takes these arguments and then its output."""
+        self.note(
+            [argument for argument in arguments if isinstance(argument, Value)],
+            [out],
+            lambda: op(*(a.buffer if isinstance(a, Value) else a for a in (*arguments, out))),
+        )
+        return out
+
+    def finish(self, new_buffer: Callable[[int], Any], results: Sequence[Value]) -> list[Any]:
+        """The native ops. A buffer is reused once the last reader of its value has run."""
+        nodes, self._nodes = self._nodes, []  # their closures would keep the weights alive
+        last_use = {value: node for node in nodes for value in node.values()}
+        kept = {value for result in results for value in result.with_bases()}
+        spare: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
+        ops = []
+        for node in nodes:
+            for value in node.writes:
+                free = spare[value.width, value.base is None]
+                value.buffer = free.pop() if free else new_buffer(value.width)
+            ops.append(node.build())
+            for value in node.values():
+                if last_use[value] is node and value not in kept:
+                    spare[value.width, value.base is None].append(value.buffer)
+        return ops
