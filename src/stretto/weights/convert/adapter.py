@@ -55,7 +55,7 @@ def _layout_of(base: ModelFile, architecture: str) -> Layout:
         return BY_ARCHITECTURE[architecture].layout(parameters)
     except KeyError as error:
         raise base.corrupt(f"{architecture}.{error.args[0]} is missing") from None
-    except (TypeError, ValueError, ArithmeticError, MemoryError):
+    except (TypeError, ValueError, ArithmeticError):
         raise base.corrupt("its heads have no valid size") from None
 
 
@@ -101,7 +101,7 @@ def _converted(peft: Peft, low_rank: LowRank, layout: Layout, base: ModelFile) -
         try:
             for step in part.steps:
                 a, b = step.of_pair(a, b)
-        except (ValueError, IndexError):
+        except (ValueError, IndexError, TypeError):
             raise peft.misfit(low_rank.source, problem) from None
         # Writers drop leading axes of length 1.
         if (*b.shape[:-1], a.shape[-1]) not in (wanted, (1, *wanted)):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stretto.core.errors import ModelError
 from stretto.weights.convert.config import Amount, JsonFile, UnsupportedError
-from stretto.weights.convert.files import MODULES, WEIGHTS, read_json, read_json_value
+from stretto.weights.convert.files import MODULES, WEIGHTS, read_json, read_json_value, weight_files
 from stretto.weights.convert.stored import open_tensors
 from stretto.weights.convert.tensors import FLOATS, Tensors
 
@@ -38,10 +38,13 @@ class Score(JsonFile):
 
 
 def has_all_modules(folder: Path) -> bool:
-    """False too if they may never have been fetched: transformers alone does not ask for them."""
+    """False too for an embedder that lists none: transformers alone does not fetch the list."""
     if not (folder / MODULES).exists():
         names = read_json(folder / "config.json").get("architectures")
-        return not (isinstance(names, list) and any(str(n).endswith("Model") for n in names))
+        bare = isinstance(names, list) and any(str(name).endswith("Model") for name in names)
+        # Qwen's embedders say that they are language models, and are saved without a head.
+        tensors = (open_tensors(folder / file) for file in weight_files(folder))
+        return not (bare or any("embed_tokens.weight" in each for each in tensors))
     files = {"Pooling": "config.json", "LogitScore": "config.json", "Dense": WEIGHTS}
     needed = (folder / m.path / files[m.kind] for m in _listed(folder) if m.kind in files)
     return all(file.is_file() for file in needed)

@@ -75,8 +75,9 @@ class Peft:
             raise self._unsupported(f"init_lora_weights = {start!r:.80}")
 
     def low_ranks(self, experts: tuple[int, ...]) -> Iterator[LowRank]:
-        """Scaled for a reader that applies alpha / rank. `experts` is the shape of their outputs'
-        matrices, if the model has any.
+        """Scaled for a reader that applies alpha / rank.
+
+        `experts` is the shape of the model's stack of down projections, if it has one.
         """
         for module, halves in self._halves.items():
             source, (a, b) = self._pair(halves)

@@ -83,7 +83,8 @@ def _settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
         raise _lacks(checkpoint, "the embedding table")
     if planned[EMBEDDINGS].shape != (config.vocab_size, config.hidden_size):
         raise _misfit(checkpoint, "the embedding table", planned[EMBEDDINGS])
-    only_encodes = config.classifies or any(n.endswith("Model") for n in config.architectures)
+    bare = any(name.endswith("Model") for name in config.architectures)
+    only_encodes = bare or config.classifies or "pooling_type" in checkpoint.modules.parameters
     if not (HEAD in planned or config.tie_word_embeddings or only_encodes):
         raise _lacks(checkpoint, "lm_head.weight")
 

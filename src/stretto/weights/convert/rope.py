@@ -9,12 +9,16 @@ from stretto.weights.convert.family import Parameters
 from stretto.weights.convert.tensors import LazyTensor, Tensors
 
 _NEVER_TURNS = 1e30  # as a divisor
+_LARGEST_HEAD = 4096  # only to refuse a wild size before making tables for it
 
 
 def rope_parameters(config: ModelConfig) -> Parameters:
-    scaling = {f"rope.scaling.{key}": value for key, value in _scaling(config).items()}
-    base = {"rope.freq_base": config.rope_base, "rope.dimension_count": config.rotary_size}
-    return base | scaling
+    if (size := config.rotary_size) % 2 or not 0 < size <= _LARGEST_HEAD:
+        raise UnsupportedError(f"RoPE in {size} dimensions")
+    parameters = {f"rope.scaling.{key}": value for key, value in _scaling(config).items()}
+    if config.rope.rope_type == "yarn":
+        parameters |= yarn_magnitude(config, implied=yarn_gain(config))
+    return parameters | {"rope.freq_base": config.rope_base, "rope.dimension_count": size}
 
 
 def local_rope_parameters(config: ModelConfig, base: float = 10000.0) -> Parameters:
@@ -54,8 +58,7 @@ def _scaling(config: ModelConfig) -> Parameters:
         case "linear":
             return {"type": "linear", "factor": factor}
         case "yarn":
-            magnitude = yarn_magnitude(config, yarn_gain(config))
-            return {key.removeprefix("rope.scaling."): v for key, v in magnitude.items()} | {
+            return {
                 "type": "yarn",
                 "factor": factor,
                 "original_context_length": original,

@@ -113,9 +113,13 @@ def adjacent_pairs(head_size: int, turned: int = 0) -> Choice:
 
     With `turned`, only so many at the end of each head rotate.
     """
-    still = head_size - (turned or head_size)
-    order = np.r_[:still, np.arange(still, head_size).reshape(2, -1).T.ravel()]
-    return lambda rows: rows.reshape(-1, head_size)[:, order].ravel()
+
+    def choose(rows: Indices) -> Indices:
+        still, halves = np.split(rows.reshape(-1, head_size), [-(turned or head_size)], axis=1)
+        pairs = halves.reshape(len(halves), 2, -1).swapaxes(1, 2).reshape(halves.shape)
+        return np.hstack([still, pairs]).ravel()
+
+    return choose
 
 
 def half(which: int) -> Choice:
