@@ -9,10 +9,13 @@ from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from gguf import PoolingType
 from huggingface_hub import constants, hf_api
+from support.fixtures import checkpoint
 from support.models import FIXTURE
 
 from stretto.core.errors import ModelError
+from stretto.weights.hub import download
 from stretto.weights.locate import locate_on_hub
 from stretto.weights.model_file import ModelFile
 
@@ -126,6 +129,38 @@ def test_a_checkpoint_is_converted_and_then_needs_no_network(hub):
     shutil.rmtree(hub.folder / "hub")
     assert locate_on_hub("maker/checkpoint") == path
     assert not hub.paths
+
+
+def publish(monkeypatch, name):
+    folder = checkpoint(name)
+    files = {p.relative_to(folder).as_posix(): p for p in folder.rglob("*") if p.is_file()}
+    monkeypatch.setitem(
+        REPOSITORIES, "maker/embedder", {n: p.read_bytes() for n, p in files.items()}
+    )
+    return list(files)
+
+
+def test_an_embedder_comes_with_its_modules_and_in_its_usual_type(hub, monkeypatch):
+    publish(monkeypatch, "embeddinggemma")
+    eight_bits = locate_on_hub("maker/embedder:q8_0")
+    file = ModelFile.open(path := locate_on_hub("maker/embedder"))
+    assert path != eight_bits
+    assert file.tensors["blk.0.ffn_up.weight"].format.name == "F16"
+    assert file.metadata["gemma-embedding.pooling_type"] == PoolingType.MEAN
+    assert {"dense_2.weight", "dense_3.weight"} < file.tensors.keys()
+    hub.paths.clear()
+    shutil.rmtree(hub.folder / "hub")
+    assert locate_on_hub("maker/embedder") == path
+    assert not hub.paths
+
+
+@pytest.mark.parametrize(("name", "family"), [("bert", "bert"), ("qwen3-embedding", "qwen3")])
+def test_a_copy_that_transformers_fetched_gains_its_modules(hub, monkeypatch, name, family):
+    names = publish(monkeypatch, name)
+    download(
+        "maker/embedder", [each for each in names if "/" not in each and each != "modules.json"]
+    )
+    assert f"{family}.pooling_type" in ModelFile.open(locate_on_hub("maker/embedder")).metadata
 
 
 @pytest.mark.parametrize(
