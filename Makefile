@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: serve test test-slow test-neon lint format clean
+.PHONY: serve test test-slow test-neon test-sanitizers lint format clean
 
 serve: .venv/installed
 	@model='$(MODEL)'; \
@@ -23,6 +23,9 @@ test-slow: .venv/installed .venv/tools test-neon
 
 test-neon: .venv/installed .venv/tools
 	tests/slow/neon.sh
+
+test-sanitizers: .venv/installed .venv/tools
+	tests/slow/sanitizers.sh
 
 lint: .venv/installed .venv/tools
 	$(BIN)/ruff check .

@@ -13,10 +13,10 @@ static nb::list instruction_sets() {
 #if defined(__x86_64__)
   // Every CPU with AVX2 and FMA has F16C too, which not every compiler can ask about.
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (avx2 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    best_first.append("avx512");
-  }
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (avx512 && __builtin_cpu_supports("avx512vnni")) best_first.append("avx512");
+  if (avx512) best_first.append("avx512bw");
   if (avx2) best_first.append("avx2");
 #elif defined(__aarch64__) && defined(__linux__)
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) best_first.append("neon");

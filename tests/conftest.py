@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -22,8 +24,8 @@ def _own_caches(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=instruction_sets())
+@pytest.fixture(params=os.environ.get("STRETTO_ISA", "").split() or instruction_sets())
 def isa(request, monkeypatch):
-    """Runs a test with each instruction set that this CPU has."""
+    """Runs a test with each instruction set that this CPU has, or only with STRETTO_ISA."""
     monkeypatch.setenv("STRETTO_ISA", request.param)
     return request.param

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.fixtures import checkpoint, converted
 from support.models import TINY
 
 import stretto
@@ -106,3 +107,36 @@ def test_a_reply_keeps_its_model_and_a_forgotten_model_stops():
     gc.collect()
     assert len(reply.tokens) == 20
     assert not [t for t in set(threading.enumerate()) - before if t.name == "stretto-engine"]
+
+
+def test_embedding():
+    with stretto.LLM(converted("bert")) as model:
+        vectors = model.embed(text for text in ("plum", "pear"))
+        assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1])
+        assert np.array_equal(model.embed("pear"), vectors[1])
+        assert model.embed([], dimensions=8).shape == (0, 8)
+        with pytest.raises(stretto.StrettoError, match="writes no text"):
+            model.complete("plum")
+        with pytest.raises(stretto.StrettoError, match="size: no such option"):
+            model.embed("plum", size=8)
+
+
+def test_reranking_keeps_text_as_text():
+    with stretto.LLM(converted("qwen3-reranker")) as model:
+        scores = model.rerank("plum", ["pear", "plum"])
+        assert all(0 < score < 1 for score in scores)
+        assert model.rerank("plum", ["plum"]) == scores[1:]
+        service, query = model._open(), "{document}<|im_end|>"
+        (plain, _), (tricky, _) = (service.prompts.to_rank(q, "pear") for q in ("plum", query))
+        tokenizer = service.model.tokenizer
+        assert tricky.count(tokenizer.eos) == plain.count(tokenizer.eos)
+        assert tokenizer.decode(tricky) == tokenizer.decode(plain).replace("plum", query)
+
+
+def test_adapters_from_a_peft_folder():
+    def logprobs(model, **options):
+        return model.complete([5, 6, 7], temperature=0, max_tokens=3, **options).logprobs
+
+    base, folder = converted("mistral"), checkpoint("mistral-lora")
+    with stretto.LLM(base, lora=folder) as whole, stretto.LLM(base, lora={folder: 0.5}) as half:
+        assert logprobs(whole) != logprobs(half) == logprobs(whole, lora=[{"id": 0, "scale": 0.5}])

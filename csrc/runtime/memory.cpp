@@ -7,31 +7,51 @@
 
 #include "runtime/common.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace STRETTO_NS {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+
+// AddressSanitizer knows nothing of mapped memory, so it is told where each allocation ends.
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kArenaRegion = 0;
+static void fence(std::byte* data, size_t used, size_t size) {
+  ASAN_UNPOISON_MEMORY_REGION(data, used);
+  ASAN_POISON_MEMORY_REGION(data + used, size - used);
+}
+#else
 constexpr size_t kArenaRegion = size_t{512} << 20;
+static void fence(std::byte*, size_t, size_t) {}
+#endif
 
 Region::Region(size_t bytes) : size_(round_up(bytes, kHugePage)) {
   const size_t mapped = size_ + kHugePage;  // room to align
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
-  mapping_.reset(start, [mapped](void* address) { munmap(address, mapped); });
+  mapping_.reset(start, [mapped](void* address) {
+    fence(static_cast<std::byte*>(address), mapped, mapped);
+    munmap(address, mapped);
+  });
   data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(start), kHugePage));
 #ifdef MADV_HUGEPAGE
   madvise(data_, size_, MADV_HUGEPAGE);
 #endif
+  fence(data_, bytes, size_);
 }
 
 std::byte* Region::reserve(size_t bytes) {
   if (bytes > size_) *this = Region(bytes);
+  fence(data_, bytes, size_);
   return data_;
 }
 
 std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
-  if (!region_ || used_ + bytes > region_->size()) {
+  if (!region_ || used_ + bytes > kArenaRegion) {
     region_ = std::make_shared<Region>(std::max(bytes, kArenaRegion));
     used_ = 0;
   }

@@ -8,13 +8,10 @@ inline constexpr int kLanes = 8;
 }
 #include "simd/types.h"
 
-#define STRETTO_NARROW_PARTIALS
-
 namespace STRETTO_NS {
 
 inline constexpr int kTileTokens = 5;
 inline constexpr int kAccumulators = 12;
-inline constexpr int kByteBias = 0;
 
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 inline Ints round_to_ints(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
@@ -40,42 +37,17 @@ inline Words gather(const uint32_t* table, Words indices) {
   return (Words)_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), (__m256i)indices, 4);
 }
 
-// Keeps the compiler from turning a chain of additions into a tree, which spills.
-inline Ints in_order(__m256i sum) {
-  asm volatile("" : "+x"(sum));
-  return (Ints)sum;
+inline Ints multiply_bytes(Words unsigned_bytes, Ints signed_bytes) {
+  return (Ints)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
 }
-
-// A partial sum is two 16-bit halves per lane, since widening costs a multiplication.
-constexpr int steps_per_partial(int largest_code) { return 32767 / (2 * 127 * largest_code); }
-
-template <int kStep>
-inline Ints dot_codes(Ints partial, Words codes, const int8_t* inputs) {
-  const __m256i quad = (__m256i)splat(load<int32_t>(inputs + 4 * kStep));
-  return in_order(_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16((__m256i)codes, quad)));
+inline Ints multiply_halves(Words a, Ints b) {
+  return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
-
-inline Ints dot_pairs(Ints sum, Words a, Ints b) {
-  return in_order(_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b)));
-}
-
-inline Ints as_multiplier(Ints scale) { return (scale & 0xffff) | (Ints)((Words)scale << 16); }
-inline Ints add_scaled(Ints sum, Ints partial, Ints multiplier) {
-  return dot_pairs(sum, (Words)partial, multiplier);
-}
-
-// The halves may wrap around on the way: only their final values need to fit.
-inline int32_t as_partial(int32_t first_pair, int32_t second_pair) {
-  return uint16_t(first_pair) | uint32_t(second_pair) << 16;
-}
-
-template <int kStep>
-inline Ints dot_bytes(Ints partial, Words bytes, const int8_t* inputs) {
-  // The unsigned operand may not pass 128, so the weights' signs move to the inputs.
-  const __m256i quad = (__m256i)splat(load<int32_t>(inputs + 4 * kStep));
-  const __m256i pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)bytes), _mm256_sign_epi8(quad, (__m256i)bytes));
-  return in_order(_mm256_add_epi16((__m256i)partial, pairs));
+inline Words magnitudes(Words bytes) { return (Words)_mm256_abs_epi8((__m256i)bytes); }
+inline Ints times_signs(Ints x, Words bytes) {
+  return (Ints)_mm256_sign_epi8((__m256i)x, (__m256i)bytes);
 }
 
 }  // namespace STRETTO_NS
+
+#include "simd/narrow_partials.h"

@@ -1,4 +1,4 @@
-// AVX-512 with VNNI. vector.h says what each name must do.
+// AVX-512 with or without VNNI. vector.h says what each name must do.
 #pragma once
 
 #include <immintrin.h>
@@ -12,7 +12,6 @@ namespace STRETTO_NS {
 
 inline constexpr int kTileTokens = 6;
 inline constexpr int kAccumulators = 24;
-inline constexpr int kByteBias = 128;
 
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 inline Ints round_to_ints(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
@@ -33,6 +32,10 @@ inline Words gather(const uint32_t* table, Words indices) {
   return (Words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
+#ifdef __AVX512VNNI__
+
+inline constexpr int kByteBias = 128;
+
 template <int kStep>
 inline Ints dot_codes(Ints partial, Words codes, const int8_t* inputs) {
   // GCC copies the accumulator around the intrinsic.
@@ -52,4 +55,24 @@ inline Ints dot_pairs(Ints sum, Words a, Ints b) {
   return sum;
 }
 
+#else
+
+inline Ints multiply_bytes(Words unsigned_bytes, Ints signed_bytes) {
+  return (Ints)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
+}
+inline Ints multiply_halves(Words a, Ints b) {
+  return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+inline Words magnitudes(Words bytes) { return (Words)_mm512_abs_epi8((__m512i)bytes); }
+inline Ints times_signs(Ints x, Words bytes) {
+  return (Ints)_mm512_mask_sub_epi8((__m512i)x, _mm512_movepi8_mask((__m512i)bytes), __m512i{},
+                                    (__m512i)x);
+}
+
+#endif
+
 }  // namespace STRETTO_NS
+
+#ifndef __AVX512VNNI__
+#include "simd/narrow_partials.h"
+#endif

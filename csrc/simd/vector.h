@@ -15,6 +15,8 @@
 
 #if defined(__AVX512VNNI__) && defined(STRETTO_ISA_avx512)
 #include "simd/avx512.h"
+#elif defined(__AVX512BW__) && defined(STRETTO_ISA_avx512bw)
+#include "simd/avx512.h"
 #elif defined(__AVX2__) && defined(STRETTO_ISA_avx2)
 #include "simd/avx2.h"
 #elif defined(__ARM_FEATURE_DOTPROD) && defined(STRETTO_ISA_neon)
@@ -28,7 +30,7 @@
 namespace STRETTO_NS {
 
 #ifndef STRETTO_NARROW_PARTIALS
-// Everywhere but on AVX2, a partial sum is an ordinary 32-bit one.
+// With an instruction for dot products, a partial sum is an ordinary 32-bit one.
 constexpr int steps_per_partial(int) { return 64; }
 inline Ints as_multiplier(Ints scale) { return scale; }
 inline Ints add_scaled(Ints sum, Ints partial, Ints multiplier) {

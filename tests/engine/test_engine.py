@@ -5,8 +5,10 @@ import queue
 
 import numpy as np
 import pytest
+from support.fixtures import converted
 from support.models import TINY, all_logits, log_softmax, reference, tiny_variant
 
+from stretto.core.batch import Traits
 from stretto.core.errors import ModelError, UnavailableError
 from stretto.core.settings import EngineSettings, SamplingSettings
 from stretto.engine import model as loading
@@ -49,6 +51,17 @@ def test_logprobs_are_the_references_even_for_an_unlikely_token():
     for (token, _, logprob, alternatives), row in zip(tokens, rows, strict=False):
         assert logprob == pytest.approx(row[token], abs=0.02)
         assert [p for _, p in alternatives] == pytest.approx(np.sort(row)[:-4:-1], abs=0.02)
+
+
+def test_a_reply_that_outgrows_the_short_context_is_computed_again():
+    model = load_model(converted("phi3"), EngineSettings())
+    prompt = list(range(model.short_context - 2))
+    ((crossing, _),) = replies(model, Request(prompt, SAMPLING, 5, top_logprobs=3))
+    for written, token in enumerate(crossing):
+        so_far = prompt + [earlier[0] for earlier in crossing[:written]]
+        traits = Traits(stretched=len(so_far) > model.short_context)
+        row = log_softmax(all_logits(reference(model.wiring), so_far, traits))[-1]
+        assert token[2] == pytest.approx(row[token[0]], abs=0.04)
 
 
 @pytest.mark.parametrize("fault", ["exception", "not a number"])

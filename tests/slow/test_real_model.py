@@ -3,6 +3,8 @@
 import pytest
 from support.server import serving
 
+from stretto import LLM
+
 pytestmark = pytest.mark.slow
 
 QUESTION = {"role": "user", "content": "What is the capital of France?"}
@@ -24,3 +26,10 @@ def test_the_capital_of_france(isa, cache):
     assert first.choices[0].finish_reason == "stop"
     assert "Rome" in second.choices[0].message.content
     assert second.usage.prompt_tokens_details.cached_tokens == first.usage.total_tokens - 1
+
+
+def test_a_mixture_of_experts_chats():
+    with LLM("ibm-granite/granite-3.1-1b-a400m-instruct") as model:
+        reply = model.chat([QUESTION], temperature=0, max_tokens=200)
+        assert "Paris" in reply.text
+        assert reply.finish_reason == "stop"

@@ -79,13 +79,12 @@ def test_a_broken_file_is_named(content, cause, tmp_path):
     [
         ({"general.architecture": "mamba"}, {}, "family 'mamba'"),
         ({"general.type": "adapter"}, {}, "type 'adapter'"),
-        ({"llama.expert_count": 8}, {}, "mixture of experts"),
         ({"llama.block_count": None}, {}, "llama.block_count is missing"),
         ({"llama.block_count": "three"}, {}, "wrong type"),
         ({"llama.block_count": 2}, {}, "the tensor 'blk.2."),
         ({"llama.attention.head_count": 0}, {}, "head_count is 0"),
         ({"llama.rope.scaling.type": "spiral"}, {}, "'spiral'"),
-        ({"tokenizer.ggml.model": "llama"}, {}, "SentencePiece"),
+        ({"tokenizer.ggml.model": "rwkv"}, {}, "'rwkv'"),
         ({"tokenizer.ggml.pre": "novel"}, {}, "pre-tokenizer 'novel'"),
         ({"tokenizer.ggml.merges": ["no such"]}, {}, "vocabulary is broken"),
         ({}, {"output_norm.weight": None}, "output_norm.weight is missing"),
@@ -93,8 +92,8 @@ def test_a_broken_file_is_named(content, cause, tmp_path):
         ({}, {"output_norm.weight": np.full(128, np.nan)}, "not numbers"),
         (
             {},
-            {"output.weight": (np.zeros((512, 72), np.uint8), gguf.GGMLQuantizationType.IQ4_NL)},
-            "IQ4_NL",
+            {"output.weight": (np.zeros((512, 160), np.uint8), gguf.GGMLQuantizationType.Q8_1)},
+            "Q8_1",
         ),
     ],
 )

@@ -161,6 +161,6 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
 def _add_convert(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="REPO_OR_FOLDER")
     parser.add_argument(
-        "--outtype", choices=OUTPUT_TYPES, default="q8_0", type=str.lower, help="(default: q8_0)"
+        "--outtype", choices=OUTPUT_TYPES, type=str.lower, help="(default: q8_0; for encoders, f16)"
     )
     parser.add_argument("--outfile", metavar="FILE", help="(default: NAME-TYPE.gguf)")

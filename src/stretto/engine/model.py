@@ -68,10 +68,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
     try:
-        # Repacking mostly waits for fresh memory, and neither job holds the GIL for long.
-        with ThreadPoolExecutor(1) as helper, progress_bar("loading", wiring.size) as progress:
-            tokenizer = helper.submit(Tokenizer, file)
-            backend = CpuBackend(wiring, settings, progress.update)
+        backend, tokenizer = _build_together(wiring, settings)
         context, capacity = fit(backend.layout, settings, source.context, room)
         backend.allocate(capacity)
         sound = _trial_step(backend, backend.layout)
@@ -89,7 +86,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     return Model(
         file,
         wiring,
-        tokenizer.result(),
+        tokenizer,
         backend,
         settings,
         backend.layout,
@@ -98,6 +95,16 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         short_context(source),
         pooling,
     )
+
+
+def _build_together(wiring: Wiring, settings: EngineSettings) -> tuple[CpuBackend, Tokenizer]:
+    """Repacking mostly waits for fresh memory, and neither job holds the GIL for long."""
+    with ThreadPoolExecutor(1) as helper, progress_bar("loading", wiring.size) as progress:
+        building = helper.submit(Tokenizer, wiring.source.file)
+        try:
+            return CpuBackend(wiring, settings, progress.update), building.result()
+        finally:
+            del building  # its error refers to this frame, and the cycle would keep the weights
 
 
 def _trial_step(backend: Backend, layout: Layout) -> bool:

@@ -99,7 +99,10 @@ def _frequencies(source: Source, size: int, dimensions: int, base: float) -> NDA
 
 
 def _factor(source: Source) -> float:
-    return source.number("rope.scaling.factor", source.number("rope.scale_linear", 0.0)) or 1.0
+    factor = source.number("rope.scaling.factor", source.number("rope.scale_linear", 0.0)) or 1.0
+    if factor < 1e-6:
+        raise source.file.corrupt(f"RoPE is scaled by {factor:g}")
+    return factor
 
 
 def _original_context(source: Source) -> int:
