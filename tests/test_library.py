@@ -1,7 +1,9 @@
 """`stretto.LLM`"""
 
 import gc
+import json
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,6 +133,14 @@ def test_reranking_keeps_text_as_text():
         tokenizer = service.model.tokenizer
         assert tricky.count(tokenizer.eos) == plain.count(tokenizer.eos)
         assert tokenizer.decode(tricky) == tokenizer.decode(plain).replace("plum", query)
+
+
+def test_a_peft_folder_of_another_family_is_refused_though_its_shapes_fit(tmp_path):
+    config = shutil.copytree(checkpoint("mistral-lora"), tmp_path / "lora") / "adapter_config.json"
+    keys = json.loads(config.read_text()) | {"base_model_name_or_path": "Qwen/Qwen2.5-7B"}
+    config.write_text(json.dumps(keys))
+    with pytest.raises(stretto.StrettoError, match=r"\.lora_a is for 'Qwen2\.5-7B'"):
+        stretto.LLM(converted("mistral"), lora=config.parent)
 
 
 def test_adapters_from_a_peft_folder():

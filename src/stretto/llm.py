@@ -187,10 +187,10 @@ class LLM:
             vectors[index] = parsed.finish(rows, pooling)
         return vectors.ravel() if isinstance(texts, str) else vectors
 
-    def rerank(self, query: str, documents: Iterable[str]) -> list[float]:
+    def rerank(self, query: str, documents: Iterable[str], **options: Any) -> list[float]:
         """Each document's score, in the order given. Higher is more relevant."""
         service, listed = self._open(), documents if isinstance(documents, str) else list(documents)
-        ranking = Ranking.parse({"query": query, "documents": listed})
+        ranking = _parsed(Ranking, {**options, "query": query, "documents": listed})
         results = embed_and_wait(service.engine, ranking.requests(service))
         return [float(rows[0, 0]) for rows in results]
 

@@ -71,6 +71,22 @@ def test_each_normalization(encoder):
         assert vector(power) == pytest.approx(raw / np.linalg.norm(raw, power), rel=1e-6)
 
 
+@pytest.mark.parametrize("repeats", [100, 100_000])
+def test_truncation_keeps_the_frame(encoder, reranker, repeats):
+    size, text = len(encoder.post("/tokenize", content="plum")["tokens"]), "plum " * repeats
+    cut = vectors(encoder, text, extra_body={"truncate_prompt_tokens": 3 * size + 2})
+    assert np.array_equal(cut, vectors(encoder, "plum plum plum"))
+    short = reranker.post("/rerank", query="pear", documents=["plum plum"])
+    limit = short["usage"]["prompt_tokens"]
+    assert (
+        reranker.post("/rerank", query="pear", documents=[text], truncate_prompt_tokens=limit)
+        == short
+    )
+    assert "no room" in error_of(
+        reranker, "/rerank", query="pear", texts=[text], truncate_prompt_tokens=3
+    )
+
+
 def test_white_space_does_not_count_against_the_context(encoder):
     assert np.array_equal(vectors(encoder, "plum" + " " * 50_000), vectors(encoder, "plum"))
 
@@ -93,7 +109,8 @@ def test_bad_input_is_named(encoder, given, cause):
     assert cause in error_of(encoder, "/v1/embeddings", input=given)
 
 
-def test_what_a_model_cannot_do_is_refused(encoder, server):
+def test_what_a_model_cannot_do_is_refused(encoder, reranker, server):
+    assert "a reranker" in error_of(reranker, "/v1/embeddings", 501, input="plum")
     assert "writes no text" in error_of(encoder, "/completion", 501, prompt="plum")
     assert "--reranking" in error_of(encoder, "/v1/rerank", 501, query="a", documents=["b"])
     assert "--embeddings" in error_of(server, "/v1/embeddings", 501, input="plum")
@@ -122,11 +139,12 @@ def test_reranking_in_both_dialects(reranker):
     ("body", "cause"),
     [
         ({"documents": ["a"]}, "query"),
+        ({"query": "a", "documents": ["a"], "lora": [{"id": 0}]}, "no adapter 0"),
         ({"query": "a", "documents": []}, "documents: there are none"),
         ({"query": "a", "documents": ["a", 1]}, "documents[1]"),
         ({"query": "a", "documents": ["a", "plum " * 5000]}, "documents[1]: the prompt"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_ranking_is_named(reranker, body, cause):
     assert cause in error_of(reranker, "/rerank", **body)

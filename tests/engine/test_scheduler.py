@@ -235,3 +235,15 @@ def test_texts_that_attend_both_ways_are_computed_whole_and_together():
         for item in work:
             scheduler.remove(item.sequence)
     assert steps == [[30, 30, 40], [300], [5]]
+
+
+def test_a_call_with_many_sequences_takes_turns_with_later_ones():
+    scheduler, order = Scheduler(Pool(Capacity(10)), 1, 512), []
+    for turn in range(6):
+        scheduler.add(Sequence([0], None, turn=turn))
+    while work := scheduler.schedule().work:
+        order += work[0].span.tokens
+        scheduler.remove(work[0].sequence)
+        for turn in range(2) if len(order) == 2 else ():
+            scheduler.add(Sequence([1], None, turn=turn))
+    assert order == [0, 0, 0, 1, 0, 1, 0, 0]

@@ -60,7 +60,7 @@ class GenerationResponse:
         with ExitStack() as cleanup:
             for choice in self._choices:
                 sink = partial(self._sink, loop, choice)
-                cleanup.callback(self._engine.submit(choice.request, sink))
+                cleanup.callback(self._engine.submit(choice.request, sink, choice.index))
             answer = (
                 self._stream(send) if self._body.stream else self._collect(scope, receive, send)
             )

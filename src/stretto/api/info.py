@@ -38,7 +38,9 @@ def models(service: Service) -> Response:
         "size": file.size,
         "ftype": file.quantization,
     }
-    abilities = ["completion" if service.model.layout.causal else "embedding"]
+    abilities = ["completion"] if service.model.layout.causal else []
+    if service.model.pooling != "none" or service.serves_embeddings:
+        abilities.append("rerank" if service.model.pooling == "rank" else "embedding")
     entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "stretto"}
     details = {"format": "gguf", "family": source.family, "quantization_level": meta["ftype"]}
     return json_response(

@@ -20,29 +20,41 @@ from stretto.engine.messages import Embedded, EmbeddingRequest, Failed
 MOST_TEXTS = 16384
 
 
-class EmbeddingOptions(Fields):
+class TextOptions(Fields):
+    """What embedding and ranking share."""
+
+    lora: LoraScales | None = None
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1)] = 0  # -1 is the context, and 0 is off
+
+    def limit(self, service: Service) -> int | None:
+        asked, context = self.truncate_prompt_tokens, service.model.context
+        return context if asked < 0 else min(asked, context) or None
+
+
+class EmbeddingOptions(TextOptions):
     embd_normalize: Annotated[int, Field(ge=-1, le=1000)] = 2
     dimensions: Annotated[int, Field(ge=1)] | None = None
-    lora: LoraScales | None = None
 
     def requests(
         self, service: Service, texts: list[Any], tenant: str = ""
     ) -> list[EmbeddingRequest]:
+        if service.model.pooling == "rank":
+            raise UnsupportedError("this model is loaded as a reranker, and gives no embeddings")
         if (self.dimensions or 0) > (width := service.model.wiring.head.width):
             raise RequestError("dimensions", f"this model's vectors have {width}")
         _check_count("input", len(texts))
         requests = []
         for index, text in enumerate(texts):
-            tokens = service.prompts.to_embed(field := f"input[{index}]", text)
+            tokens = service.prompts.to_embed(field := f"input[{index}]", text, self.limit(service))
             traits = service.adapters.traits(tokens, self.lora)
             requests.append(EmbeddingRequest(tokens, tenant, traits))
             service.engine.check_embedding(requests[-1], field)
         return requests
 
     def finish(self, rows: Floats, pooling: str) -> Floats:
-        """Cut to `dimensions`, and then normalized. Scores and unpooled rows stay raw."""
+        """Cut to `dimensions`, and then normalized. Unpooled rows stay raw."""
         rows = rows[:, : self.dimensions]
-        if pooling in ("none", "rank") or self.embd_normalize < 0:
+        if pooling == "none" or self.embd_normalize < 0:
             return rows
         if not (peak := np.abs(rows).max()):
             return rows
@@ -51,20 +63,22 @@ class EmbeddingOptions(Fields):
         return np.asarray(unit / norm, np.float32)
 
 
-class Ranking(Fields):
+class Ranking(TextOptions):
     query: Text
     documents: Annotated[
         list[Text], Field(fail_fast=True, validation_alias=AliasChoices("documents", "texts"))
     ]
 
     def requests(self, service: Service, tenant: str = "") -> list[EmbeddingRequest]:
-        if service.model.pooling != "rank":
-            raise UnsupportedError("this model does not rank; load a reranker, with --reranking")
+        if (pooling := service.model.pooling) != "rank":
+            raise UnsupportedError(
+                f"pooling is {pooling}; to rank, load a reranker with --reranking"
+            )
         _check_count("documents", len(self.documents))
         requests = []
         for index, document in enumerate(self.documents):
-            tokens, second = service.prompts.to_rank(self.query, document)
-            traits = service.adapters.traits(tokens, None)
+            tokens, second = service.prompts.to_rank(self.query, document, self.limit(service))
+            traits = service.adapters.traits(tokens, self.lora)
             if second < len(tokens):
                 traits = traits._replace(second_segment=second)
             requests.append(EmbeddingRequest(tokens, tenant, traits))
@@ -83,7 +97,7 @@ class EmbeddingBatch:
     def start(self, engine: Engine, cleanup: ExitStack) -> None:
         """Whatever is unfinished at the clean-up is cancelled."""
         for index, request in enumerate(self._requests):
-            cleanup.callback(engine.embed(request, partial(self._take, index)))
+            cleanup.callback(engine.embed(request, partial(self._take, index), index))
 
     def results(self) -> list[Floats]:
         if self._error:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from stretto.chat.conversation import Conversation
@@ -32,6 +34,8 @@ class Prompts:
         self._model, self._tokenizer = model, model.tokenizer
         source = model.file.get("tokenizer.chat_template", str, CHATML)
         self._pair_template = model.file.get("tokenizer.chat_template.rerank", str, "")
+        fitting = model.context * self._tokenizer.longest_token - 1
+        self._most_characters = max(fitting, _QUICK_TO_TOKENIZE)
         marks = self._tokenizer.bos, self._tokenizer.eos
         bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in marks)
         self.template = ChatTemplate(source, bos, eos)
@@ -46,21 +50,22 @@ class Prompts:
         """Text, token ids or a mix. Control tokens are parsed, and BOS goes before leading text."""
         return self._framed("prompt", prompt, self._tokenizer.with_bos)
 
-    def to_embed(self, field: str, content: Any) -> list[int]:
+    def to_embed(self, field: str, content: Any, limit: int | None = None) -> list[int]:
         """Like a raw prompt, but closed with EOS or SEP if the model wants that."""
-        return [] if content == "" else self._framed(field, content, self._tokenizer.with_special)
+        if content == "":
+            return []
+        frame, is_text = self._tokenizer.with_special, isinstance(content, str)
+        if limit and is_text:
+            content = content[: self._most_characters]
+        tokens = self._framed(field, content, frame)
+        return _cut(tokens, frame([]), limit) if limit else tokens
 
-    def to_rank(self, query: str, document: str) -> tuple[list[int], int]:
-        """A reranker's input, and where its second segment starts."""
-        self._check_length(len(query) + len(document))
-        if not self._pair_template:
-            texts = (
-                self.tokenize("query", text, parse_control=False) for text in (query, document)
-            )
-            return self._tokenizer.pair(*texts)
-        given = self._disguised({"query": query, "document": document})
-        tokens = self._encode(_PLACEHOLDER.sub(lambda found: given[found[1]], self._pair_template))
-        return tokens, len(tokens)
+    def to_rank(self, query: str, document: str, limit: int | None = None) -> tuple[list[int], int]:
+        """A reranker's input, and where its second segment starts. A limit cuts the document."""
+        if not limit:
+            return self._pair(query, document)
+        tokens, second = self._pair(query, document[: max(self._most_characters - len(query), 0)])
+        return _cut(tokens, self._pair(query, "")[0], limit), second
 
     def tokenize(self, field: str, content: Any, *, parse_control: bool = True) -> list[int]:
         tokens: list[int] = []
@@ -84,6 +89,15 @@ class Prompts:
         self._check_length(sum(len(part) for part in parts if isinstance(part, str)))
         tokens = self.tokenize(field, content)
         return frame(tokens) if parts and isinstance(parts[0], str) else tokens
+
+    def _pair(self, query: str, document: str) -> tuple[list[int], int]:
+        self._check_length(len(query) + len(document))
+        if not self._pair_template:
+            texts = (self.tokenize("query", t, parse_control=False) for t in (query, document))
+            return self._tokenizer.pair(*texts)
+        given = self._disguised({"query": query, "document": document})
+        tokens = self._encode(_PLACEHOLDER.sub(lambda found: given[found[1]], self._pair_template))
+        return tokens, len(tokens)
 
     def _encode(self, rendered: str) -> list[int]:
         reveal = partial(_DISGUISE.sub, lambda found: self._originals.get(found[1], found[0]))
@@ -115,6 +129,18 @@ class Prompts:
 
     def _check_length(self, characters: int) -> None:
         """Refuse a text that cannot possibly fit, before spending time on it."""
-        fewest = characters // self._tokenizer.longest_token
-        if characters > _QUICK_TO_TOKENIZE and fewest >= self._model.context:
+        if characters > self._most_characters:
+            fewest = characters // self._tokenizer.longest_token
             raise ContextExceededError(fewest, self._model.context, exact=False)
+
+
+def _cut(tokens: list[int], frame: list[int], limit: int) -> list[int]:
+    """Drop the end of a text, but none of its frame, which is the same input without the text."""
+    if len(tokens) <= limit:
+        return tokens
+    if len(frame) >= limit:
+        raise RequestError(
+            "truncate_prompt_tokens", f"{limit} leaves no room beside {len(frame)} other tokens"
+        )
+    closing = sum(takewhile(bool, map(eq, reversed(tokens), reversed(frame))))
+    return tokens[: limit - closing] + tokens[len(tokens) - closing :]

@@ -21,12 +21,18 @@ class ContextExceededError(RequestError):
     """A prompt does not fit, or leaves no room for a reply."""
 
     def __init__(
-        self, prompt_tokens: int, context: int, field: str | None = None, *, exact: bool = True
+        self,
+        prompt_tokens: int,
+        context: int,
+        field: str | None = None,
+        remedy: str = "raise -c",
+        *,
+        exact: bool = True,
     ) -> None:
         length = prompt_tokens if exact else f"at least {prompt_tokens}"
         # Clients look for "exceeds the available context size".
         problem = f"the prompt ({length} tokens) exceeds the available context size"
-        super().__init__(field, f"{problem} ({context} tokens); shorten it or raise -c")
+        super().__init__(field, f"{problem} ({context} tokens); shorten it or {remedy}")
         self.prompt_tokens, self.context = prompt_tokens, context
 
 

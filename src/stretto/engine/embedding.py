@@ -14,7 +14,9 @@ from stretto.engine.scheduler import Sequence
 class Embedding:
     candidates_wanted = 0
 
-    def __init__(self, request: EmbeddingRequest, sink: EmbeddingSink, model: Model) -> None:
+    def __init__(
+        self, request: EmbeddingRequest, sink: EmbeddingSink, model: Model, turn: int
+    ) -> None:
         self.sink, causal = sink, model.layout.causal
         self._pooler = Pooler(model.pooling, model.wiring.head, causal=causal)
         every_row, stretched = (
@@ -24,7 +26,7 @@ class Embedding:
         # The cache has the keys and values of a prefix, but not its hidden states.
         tenant = request.tenant if causal and not every_row else None
         traits = request.traits._replace(embeds=True, stretched=stretched)
-        self.sequence = Sequence(request.prompt, tenant, traits, every_row)
+        self.sequence = Sequence(request.prompt, tenant, traits, every_row, turn)
 
     def absorb(self, span: Span, hidden: Floats) -> Embedded | None:
         """Take the hidden states of a span's output rows. Returns the ending after the last."""

@@ -59,21 +59,23 @@ class Engine:
         if not request.prompt:
             raise RequestError(field, "it is empty")
         if len(request.prompt) > self._model.context:
-            raise ContextExceededError(len(request.prompt), self._model.context, field)
+            remedy = "set truncate_prompt_tokens"
+            raise ContextExceededError(len(request.prompt), self._model.context, field, remedy)
         self._model.check_tokens(field, request.prompt)
 
-    def submit(self, request: Request, sink: Sink) -> Cancel:
+    def submit(self, request: Request, sink: Sink, turn: int = 0) -> Cancel:
         """Start a request, and return the function that cancels it.
 
         The sink is called on the engine's thread, so it must neither block nor raise.
+        `turn` counts the requests of one call, which queue in turn with those of other calls.
         """
         self.check(request)
-        return self._start(Generation(request, sink, self._model))
+        return self._start(Generation(request, sink, self._model, turn))
 
-    def embed(self, request: EmbeddingRequest, sink: EmbeddingSink) -> Cancel:
+    def embed(self, request: EmbeddingRequest, sink: EmbeddingSink, turn: int = 0) -> Cancel:
         """Like `submit`. The sink is called once."""
         self.check_embedding(request)
-        return self._start(Embedding(request, sink, self._model))
+        return self._start(Embedding(request, sink, self._model, turn))
 
     def close(self) -> None:
         """End all requests with an error, once the current step is over."""

@@ -16,7 +16,7 @@ from stretto.sampling.sampler import Sampler
 
 
 class Generation:
-    def __init__(self, request: Request, sink: Sink, model: Model) -> None:
+    def __init__(self, request: Request, sink: Sink, model: Model, turn: int = 0) -> None:
         self.sink, self._request = sink, request
         self._tokenizer, self._context = model.tokenizer, model.context
         self._sampler = Sampler(request.sampling, self._tokenizer.end_tokens, len(request.prompt))
@@ -27,6 +27,7 @@ class Generation:
             list(request.prompt),
             request.tenant if request.cache_prompt else None,
             request.traits._replace(stretched=stretched, draw=self._sampler.draw),
+            turn=turn,
         )
         self._text = TextStream(request.stop)
         self.candidates_wanted = request.top_logprobs or 0

@@ -1,7 +1,9 @@
 """Decides which tokens each step computes. It sees only integers."""
 
-from collections import deque
+from bisect import bisect_left, insort
 from dataclasses import dataclass, field
+from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 from stretto.cache.lease import Lease
@@ -12,6 +14,8 @@ from stretto.core.batch import Copies, Span, Traits
 # That is enough for the kernels to run near full speed.
 SHARED_STEP_TOKENS = 64
 
+_place = attrgetter("place")
+
 
 @dataclass(eq=False)
 class Sequence:
@@ -21,6 +25,8 @@ class Sequence:
     tenant: str | None  # whose prefixes it shares; None shares nothing
     traits: Traits = field(default_factory=Traits)
     every_row: bool = False  # is an output; or else only the last
+    turn: int = 0  # how many sequences of the same call come before it
+    place: tuple[int, int] = (0, 0)  # in the queue
     computed: int = 0
     lease: Lease | None = None
     slot: int = -1
@@ -54,11 +60,14 @@ class Scheduler:
 
     def __init__(self, pool: Pool, parallel: int, batch: int, *, causal: bool = True) -> None:
         self._pool, self._parallel, self._batch, self._causal = pool, parallel, batch, causal
-        self.waiting: deque[Sequence] = deque()
+        self._round, self._arrivals = 0, count()
+        self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting.append(sequence)
+        """Calls take turns, so that one with many sequences does not hold up the next."""
+        sequence.place = self._round + 1 + sequence.turn, next(self._arrivals)
+        insort(self.waiting, sequence, key=_place)
 
     def remove(self, sequence: Sequence) -> None:
         """Whatever it has computed stays cached."""
@@ -67,12 +76,12 @@ class Scheduler:
             self.running.remove(sequence)
             sequence.lease, sequence.computed = None, 0
         else:
-            self.waiting.remove(sequence)
+            del self.waiting[bisect_left(self.waiting, sequence.place, key=_place)]
 
     def preempt(self, sequence: Sequence) -> None:
         """It will go on from whatever the cache then has for its tokens and traits."""
         self.remove(sequence)
-        self.waiting.appendleft(sequence)
+        insort(self.waiting, sequence, key=_place)
 
     def schedule(self) -> Schedule:
         self._make_room()
@@ -104,7 +113,8 @@ class Scheduler:
             sequence.computed = sequence.lease.cached
             taken = {other.slot for other in self.running}
             sequence.slot = next(slot for slot in range(len(taken) + 1) if slot not in taken)
-            self.running.append(self.waiting.popleft())
+            self.running.append(self.waiting.pop(0))
+            self._round = max(self._round, sequence.place[0])
             admitted.append(sequence)
         return admitted
 

@@ -1,6 +1,7 @@
 """Converts a PEFT adapter, against the GGUF file of its model."""
 
 import logging
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def convert_adapter(folder: Path, base: ModelFile, target: Path) -> None:
             tensors[f"{name}.lora_b"] = LazyTensor.of(b)
     if not tensors:
         raise ModelError(f"{folder} changes nothing in the language model; use another adapter")
+    _check_family(peft, architecture, next(iter(tensors)))
     with new_gguf(target, architecture) as writer:
         writer.add_name(folder.resolve().name)
         writer.add_type("adapter")
@@ -42,6 +44,17 @@ def convert_adapter(folder: Path, base: ModelFile, target: Path) -> None:
             key = Keys.Adapter.ALORA_INVOCATION_TOKENS
             writer.add_key_value(key, tokens, GGUFValueType.ARRAY, GGUFValueType.UINT32)
         write_tensors(writer, tensors, gguf.GGMLQuantizationType.F32)
+
+
+def _check_family(peft: Peft, architecture: str, tensor: str) -> None:
+    """These share their tensors' names, so only the base model's name may tell them apart."""
+    base = peft.config.base_model_name_or_path.rstrip("/").rpartition("/")[2]
+    named, own = (
+        set(re.findall("llama|qwen|gemma", text.lower())) for text in (base, architecture)
+    )
+    if named and own and not named & own:
+        problem = f"is for {base[:80]!r}, says base_model_name_or_path, not for a {architecture}"
+        raise peft.misfit(tensor, problem)
 
 
 def _layout_of(base: ModelFile, architecture: str) -> Layout:

@@ -36,6 +36,7 @@ class _Config(JsonFile):
     alpha_pattern: dict[str, float] = Field(default_factory=dict)
     use_rslora: bool = False
     target_parameters: list[str] = Field(default_factory=list)
+    base_model_name_or_path: str = ""
     alora_invocation_tokens: list[Amount] = Field(default_factory=list)
 
 
