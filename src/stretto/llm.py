@@ -39,7 +39,7 @@ class _Inbox:
             if self.ending is None:
                 if isinstance(event, Token):
                     self.tokens.append(event)
-                else:
+                elif isinstance(event, Finished | Failed):
                     self.ending = event
                 self._changed.notify_all()
 

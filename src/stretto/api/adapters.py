@@ -99,9 +99,9 @@ def _permitted(service: Service, name: str) -> Path:
     """A file that a flag has named, or one that is inside the folder once links are followed."""
     if any(name == named for named, _ in service.model.settings.control_vectors):
         return Path(name)
-    if service.vector_folder is None:
+    if service.serving.vector_folder is None:
         raise RequestError("path", "to load files, start the server with --control-vector-dir")
-    path = Path(os.path.realpath(service.vector_folder / name))
-    if not path.is_relative_to(service.vector_folder.resolve()):
+    path = Path(os.path.realpath(service.serving.vector_folder / name))
+    if not path.is_relative_to(service.serving.vector_folder.resolve()):
         raise RequestError("path", "it is outside the folder of --control-vector-dir")
     return path

@@ -51,8 +51,7 @@ class _EmbeddingBody(EmbeddingOptions):
 def _parse(
     service: Service, given: Any, tenant: str
 ) -> tuple[_EmbeddingBody, list[EmbeddingRequest]]:
-    # A model that is made for it needs no flag.
-    if not service.serves_embeddings and service.model.pooling == "none":
+    if not service.serves_embeddings:
         raise UnsupportedError("this server does not serve embeddings; start it with --embeddings")
     body = _EmbeddingBody.parse(given)
     return body, body.requests(service, as_batch(body.input), tenant)

@@ -39,7 +39,7 @@ def models(service: Service) -> Response:
         "ftype": file.quantization,
     }
     abilities = ["completion"] if service.model.layout.causal else []
-    if service.model.pooling != "none" or service.serves_embeddings:
+    if service.serves_embeddings:
         abilities.append("rerank" if service.model.pooling == "rank" else "embedding")
     entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "stretto"}
     details = {"format": "gguf", "family": source.family, "quantization_level": meta["ftype"]}

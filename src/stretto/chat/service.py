@@ -5,6 +5,7 @@ from pathlib import Path
 from stretto.chat.adapters import Adapters
 from stretto.chat.options import Options
 from stretto.chat.prompts import Prompts
+from stretto.core.serving import ServingSettings
 from stretto.core.settings import EngineSettings
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Request
@@ -13,19 +14,25 @@ from stretto.weights.sampling_defaults import sampling_defaults
 
 
 class Service:
-    def __init__(self, model: Model, name: str) -> None:
-        self.model, self.name = model, name
-        # What the server's flags allow its callers
-        self.serves_embeddings = not model.layout.causal
-        self.vector_folder: Path | None = None
+    def __init__(self, model: Model, serving: ServingSettings) -> None:
+        self.model, self.serving = model, serving
+        self.name = serving.aliases[0] if serving.aliases else model.file.path.name
         self.prompts = Prompts(model)
         self.adapters = Adapters(model)
         self.defaults = sampling_defaults(model.file)
         self.engine = Engine(model)
 
     @classmethod
-    def load(cls, path: Path, settings: EngineSettings, name: str = "") -> "Service":
-        return cls(load_model(path, settings), name or path.name)
+    def load(
+        cls, path: Path, settings: EngineSettings, serving: ServingSettings | None = None
+    ) -> "Service":
+        return cls(load_model(path, settings), serving or ServingSettings())
+
+    @property
+    def serves_embeddings(self) -> bool:
+        """A model that is made for it needs no flag."""
+        model = self.model
+        return self.serving.embeddings or model.pooling != "none" or not model.layout.causal
 
     def request(self, prompt: list[int], options: Options, tenant: str = "") -> Request:
         """A request that the engine will accept."""

@@ -13,6 +13,7 @@ from stretto.cli.flags import api_keys, engine_settings
 from stretto.cli.loading import model_path
 from stretto.cli.startup import long_lived_objects
 from stretto.core.errors import StrettoError
+from stretto.core.serving import ServingSettings
 from stretto.weights.locate import local_path
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ def run(args: argparse.Namespace) -> None:
     vector_folder = local_path(args.control_vector_dir) if args.control_vector_dir else None
     if vector_folder and not vector_folder.is_dir():
         raise StrettoError(f"--control-vector-dir: {vector_folder} is not a folder")
+    aliases = tuple(filter(None, [args.alias or args.hf_repo]))
+    serving = ServingSettings(aliases, embeddings=args.embeddings, vector_folder=vector_folder)
     access = Access(
         api_keys(args),
         tuple(origin.rstrip("/") for origin in args.cors_origins or ()),
@@ -36,10 +39,8 @@ def run(args: argparse.Namespace) -> None:
         server = running.enter_context(HttpServer(listener, access))
         path = model_path(args)
         with long_lived_objects():
-            service = Service.load(path, settings, args.alias or args.hf_repo)
+            service = Service.load(path, settings, serving)
         running.callback(service.close)
-        service.serves_embeddings |= args.embeddings
-        service.vector_folder = vector_folder
         server.offer(service)
         model = service.model
         log.info("%s: %s, context %d", service.name, model.backend.name, model.context)

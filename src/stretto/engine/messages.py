@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from stretto.backends.ops import Floats
 from stretto.core.batch import Traits
+from stretto.core.constraints import Grammar, Reasoning
 from stretto.core.errors import StrettoError
 from stretto.core.settings import SamplingSettings
 
@@ -20,6 +21,11 @@ class Request:
     cache_prompt: bool = True
     tenant: str = ""  # prefixes are shared only within a tenant
     traits: Traits = field(default_factory=Traits)
+    grammar: Grammar | None = None
+    reasoning: Reasoning | None = None
+    preserved: frozenset[int] = frozenset()  # control tokens that show in the reply's text
+    reports_progress: bool = False
+    scores_prompt: bool = False  # reports the log-probabilities of the prompt's own tokens
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,22 @@ class Finished(NamedTuple):
         return "stop" if self.reason in ("end", "stop") else "length"
 
 
+class Progress(NamedTuple):
+    """Sent when a prompt is admitted and after each of its chunks, if the request asks for it."""
+
+    total: int
+    cached: int
+    computed: int
+    seconds: float
+    slot: int
+
+
+class PromptScores(NamedTuple):
+    """For each token of the prompt but the first: its log-probability, and the alternatives."""
+
+    scores: list[tuple[float, list[tuple[int, float]]]]
+
+
 class Embedded(NamedTuple):
     rows: Floats  # one; or without pooling, one for each token
 
@@ -67,7 +89,7 @@ class Failed(NamedTuple):
     error: StrettoError
 
 
-# A request gets any number of tokens, then exactly one of the other two, unless it is cancelled.
-Event = Token | Finished | Failed
+# Unless it is cancelled, a request's last event is exactly one of the last two.
+Event = Progress | PromptScores | Token | Finished | Failed
 Sink = Callable[[Event], None]
 EmbeddingSink = Callable[[Embedded | Failed], None]

@@ -1,0 +1,37 @@
+"""What a server's flags decide, beyond the engine's own settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+ReasoningFormat = Literal["auto", "none", "deepseek", "deepseek-legacy"]
+
+
+@dataclass(frozen=True)
+class ChatSettings:
+    template: str = ""  # a name, or Jinja source; by default the model's own
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+    reasoning: bool | None = None  # None leaves it to the template
+    reasoning_effort: str = ""
+    reasoning_format: ReasoningFormat = "auto"
+    reasoning_budget: int = -1
+    reasoning_budget_message: str = ""
+    prefill_assistant: bool = True
+    parallel_tool_calls: bool | None = None  # None is what the template can express
+
+
+@dataclass(frozen=True)
+class ServingSettings:
+    aliases: tuple[str, ...] = ()  # the first is the model's name; by default that of its file
+    tags: tuple[str, ...] = ()
+    # The generation fields of a request that leaves them out, by their names in a request
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    chat: ChatSettings = field(default_factory=ChatSettings)
+    special: bool = False  # replies show control tokens
+    spm_infill: bool = False
+    embeddings: bool = False
+    metrics: bool = False
+    slots: bool = True
+    props: bool = False  # POST /props
+    vector_folder: Path | None = None
