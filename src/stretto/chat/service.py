@@ -1,16 +1,19 @@
 """A running model, as every way in sees it: the HTTP routes, the terminal and the library."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from stretto.chat.adapters import Adapters
 from stretto.chat.options import Options
 from stretto.chat.prompts import Prompts
+from stretto.chat.requests import Requests
+from stretto.core.constraints import Grammar, Reasoning
 from stretto.core.serving import ServingSettings
 from stretto.core.settings import EngineSettings
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Request
 from stretto.engine.model import Model, load_model
-from stretto.weights.sampling_defaults import sampling_defaults
 
 
 class Service:
@@ -19,7 +22,7 @@ class Service:
         self.name = serving.aliases[0] if serving.aliases else model.file.path.name
         self.prompts = Prompts(model)
         self.adapters = Adapters(model)
-        self.defaults = sampling_defaults(model.file)
+        self._requests = Requests(model, serving)
         self.engine = Engine(model)
 
     @classmethod
@@ -34,20 +37,25 @@ class Service:
         model = self.model
         return self.serving.embeddings or model.pooling != "none" or not model.layout.causal
 
-    def request(self, prompt: list[int], options: Options, tenant: str = "") -> Request:
-        """A request that the engine will accept."""
-        request = Request(
-            prompt,
-            options.sampling(self.defaults, self.model.tokenizer),
-            options.limit,
-            tuple(options.stop),
-            options.alternatives,
-            options.cache_prompt,
-            tenant,
-            self.adapters.traits(prompt, options.lora),
-        )
+    def request(
+        self,
+        prompt: list[int],
+        options: Options,
+        tenant: str = "",
+        *,
+        grammar: Grammar | None = None,
+        reasoning: Reasoning | None = None,
+        preserved: Iterable[int] = (),
+    ) -> Request:
+        """A request that the engine will accept. The last three come from the chat layer."""
+        request = self._requests.build(prompt, options, grammar, reasoning, preserved)
+        request = replace(request, tenant=tenant, traits=self.adapters.traits(prompt, options.lora))
         self.engine.check(request)
         return request
+
+    def default_request(self) -> Request:
+        """What a request with no options would get. Its prompt is empty."""
+        return self._requests.default
 
     def close(self) -> None:
         self.engine.close()

@@ -33,3 +33,27 @@ class Reasoning:
     is_open: bool = False  # the prompt ends after the start tag
     budget: int = -1  # in tokens; -1 is unlimited
     message: str = ""  # forced before the end tag
+
+
+@dataclass(frozen=True)
+class Bans:
+    """Text that is taken back once it has been written."""
+
+    strings: tuple[str, ...] = ()  # in any case
+    patterns: tuple[str, ...] = ()
+    caseless_patterns: tuple[str, ...] = ()
+    buffer: int = 0  # the most tokens held back; 0 is the longest entry in bytes, plus 1
+    penalized: int = 1  # how many of a match's tokens; -1 is all
+    bias: float = -999.0
+    most_rewinds: int = -1  # in a row; -1 depends on the number of entries, and 0 is the ceiling
+    refunds: bool = False  # rewound tokens do not count toward the limit
+
+
+@dataclass(frozen=True)
+class Allowlist:
+    """Which scripts a reply may use. Each keyword, once written, brings in the next rule set."""
+
+    rule_sets: tuple[tuple[str, ...], ...]
+    keywords: tuple[str, ...] = ()
+    tokens: frozenset[int] = frozenset()  # allowed under every rule set
+    delay: int = 0  # tokens written before keywords count

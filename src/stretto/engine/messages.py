@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from stretto.backends.ops import Floats
 from stretto.core.batch import Traits
-from stretto.core.constraints import Grammar, Reasoning
+from stretto.core.constraints import Allowlist, Bans, Grammar, Reasoning
 from stretto.core.errors import StrettoError
-from stretto.core.settings import SamplingSettings
+from stretto.core.sampling import SamplingSettings
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,14 @@ class Request:
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None
     preserved: frozenset[int] = frozenset()  # control tokens that show in the reply's text
+    slot: int = -1  # the one to wait for; -1 is any
     reports_progress: bool = False
     scores_prompt: bool = False  # reports the log-probabilities of the prompt's own tokens
+    after_chain: bool = False  # probabilities are reported as the samplers leave them
+    bans: Bans | None = None
+    allowlist: Allowlist | None = None
+    least_indent: int = 0  # a line with fewer leading blanks ends the reply
+    most_seconds: float | None = None  # after which the next newline ends the reply
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Token(NamedTuple):
     logprob: float | None
     alternatives: list[tuple[int, float]]
     usage: Usage
+    after_chain: bool = False  # the log-probabilities are the samplers', not the model's
 
 
 class Finished(NamedTuple):

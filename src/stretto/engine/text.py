@@ -11,8 +11,14 @@ class TextStream:
         self._held = ""
         self.stopped_by = ""
 
-    def feed(self, piece: bytes, *, last: bool = False) -> str:
-        """The text that is now certain. A character that the last piece leaves open is dropped."""
+    def feed(self, piece: bytes, *, last: bool = False, shielded: int = 0) -> str:
+        """The text that is now certain. A character that the last piece leaves open is dropped.
+
+        No stop string can reach into the piece's first `shielded` bytes.
+        """
+        if shielded:
+            passed, self._held = self._held + self._decoder.decode(piece[:shielded]), ""
+            return passed + self.feed(piece[shielded:], last=last)
         text = self._held + self._decoder.decode(piece)
         if not self._stops:
             return text
@@ -22,6 +28,25 @@ class TextStream:
         certain = len(text) if last else min(_open_start(text, stop) for stop in self._stops)
         self._held = text[certain:]
         return text[:certain]
+
+
+class Indentation:
+    """Finds the first line after a newline that has too few leading blanks."""
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+        self._blanks: int | None = None  # None once the line has more than blanks
+
+    def cut(self, piece: bytes) -> int | None:
+        """How much of the piece comes before that line's text, if it is there."""
+        for index, byte in enumerate(piece):
+            if self._blanks is not None and byte in b" \t":
+                self._blanks += 1
+            elif self._blanks is not None and self._blanks < self._least:
+                return index
+            else:
+                self._blanks = 0 if byte == ord("\n") else None
+        return None
 
 
 def _open_start(text: str, stop: str) -> int:

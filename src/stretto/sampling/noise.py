@@ -1,4 +1,4 @@
-"""Randomness as a function of seed, output index and token id, with no state to save or rewind.
+"""Randomness as a function of seed, output index, purpose and token id, with no state to rewind.
 
 The largest of logit + noise is a draw from the softmax of the logits.
 """
@@ -14,13 +14,22 @@ _GOLDEN = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 _UNIT = 2.0**-52
 
+# Purposes. The nth new attempt at a position has RETRY + n.
+DRAW, XTC, RETRY = 1, 2, 3
 
-def noise_key(seed: int) -> int:
-    return _split_mix(seed, 1)
+
+def noise_key(seed: int, purpose: int = DRAW) -> int:
+    return _split_mix(seed, purpose)
 
 
-def gumbel(seed: int, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
-    bits = _split_mix(_split_mix(noise_key(seed), index), tokens.astype(np.uint64))
+def uniform(seed: int, index: int, purpose: int) -> float:
+    return ((_split_mix(noise_key(seed, purpose), index) >> 12) + 0.5) * _UNIT
+
+
+def gumbel(
+    seed: int, index: int, tokens: NDArray[np.int64], purpose: int = DRAW
+) -> NDArray[np.float64]:
+    bits = _split_mix(_split_mix(noise_key(seed, purpose), index), tokens.astype(np.uint64))
     noise: NDArray[np.float64] = -np.log(-np.log(((bits >> 12) + 0.5) * _UNIT))
     return noise
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from stretto.core.settings import SamplingSettings
+from stretto.core.sampling import SamplingSettings, sampler_names
 from stretto.weights.model_file import ModelFile
 
 
@@ -22,6 +22,11 @@ SAMPLING_KEYS = [
     SamplingKey("min_p", "general.sampling.min_p", "min_p", float),
     SamplingKey("repeat_penalty", "general.sampling.penalty_repeat", "repetition_penalty", float),
     SamplingKey("repeat_last_n", "general.sampling.penalty_last_n", "penalty_last_n", int),
+    SamplingKey("xtc_probability", "general.sampling.xtc_probability", "xtc_probability", float),
+    SamplingKey("xtc_threshold", "general.sampling.xtc_threshold", "xtc_threshold", float),
+    SamplingKey("mirostat", "general.sampling.mirostat", "mirostat", int),
+    SamplingKey("mirostat_tau", "general.sampling.mirostat_tau", "mirostat_tau", float),
+    SamplingKey("mirostat_eta", "general.sampling.mirostat_eta", "mirostat_eta", float),
 ]
 
 
@@ -33,4 +38,6 @@ def sampling_defaults(file: ModelFile) -> SamplingSettings:
             if not math.isfinite(value) or (key.setting == "repeat_penalty" and value <= 0):
                 raise file.corrupt(f"{key.gguf} is {value}")
             found[key.setting] = round(value, 6)  # so that float32's 0.6 is a request's 0.6
+    if sequence := file.get("general.sampling.sequence", str, ""):
+        found["samplers"] = sampler_names(sequence)
     return replace(SamplingSettings(), **found)

@@ -1,0 +1,70 @@
+"""A request's effective settings, under the names by which a caller sets them."""
+
+import math
+from dataclasses import fields
+
+from stretto.api.wire import Json
+from stretto.core.constraints import Bans, Grammar, Reasoning
+from stretto.engine.messages import Request
+
+_TRIGGER_TYPES = {"token": 0, "word": 1, "search": 2, "match": 3}
+
+
+def generation_settings(request: Request, *, stream: bool = False) -> Json:
+    sampling = request.sampling
+    limit = -1 if request.max_tokens is None else request.max_tokens
+    return {
+        **{field.name: getattr(sampling, field.name) for field in fields(sampling)},
+        "logit_bias": [
+            {"token": token, "bias": bias if math.isfinite(bias) else None}
+            for token, bias in sampling.logit_bias.items()
+        ],
+        "n_predict": limit,
+        "max_tokens": limit,
+        "n_keep": 0,
+        "n_discard": 0,
+        "stop": request.stop,
+        "n_indent": request.least_indent,
+        "t_max_predict_ms": request.most_seconds * 1000 if request.most_seconds else -1,
+        "n_probs": request.top_logprobs or 0,
+        "post_sampling_probs": request.after_chain,
+        "stream": stream,
+        "preserved_tokens": sorted(request.preserved),
+        "lora": [{"id": use.adapter, "scale": use.scale} for use in request.traits.adapters],
+        "chat_format": "Content-only",
+        "reasoning_in_content": False,
+        **_grammar(request.grammar or Grammar("gbnf", "")),
+        **_reasoning(request.reasoning or Reasoning("", ())),
+        **_bans(request.bans or Bans()),
+    }
+
+
+def _grammar(grammar: Grammar) -> Json:
+    return {
+        "grammar": grammar.text if grammar.kind in ("gbnf", "lark") else "",
+        "grammar_lazy": bool(grammar.triggers),
+        "grammar_triggers": [
+            {"type": _TRIGGER_TYPES[kind], "token" if kind == "token" else "value": value}
+            for kind, value in grammar.triggers
+        ],
+    }
+
+
+def _reasoning(reasoning: Reasoning) -> Json:
+    return {
+        "reasoning_budget_tokens": reasoning.budget,
+        "reasoning_budget_message": reasoning.message,
+    }
+
+
+def _bans(bans: Bans) -> Json:
+    return {
+        "banned_strings": bans.strings,
+        "banned_regex": bans.patterns,
+        "banned_regex_case_insensitive": bans.caseless_patterns,
+        "banbuffer_size": bans.buffer,
+        "banned_n": bans.penalized,
+        "banned_bias": bans.bias,
+        "rewind_count_max": bans.most_rewinds,
+        "saturate_predict": bans.refunds,
+    }

@@ -1,0 +1,109 @@
+"""Grammars of every kind, compiled by llguidance, and the parser that follows a reply."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, regex_to_lark
+from numpy.typing import NDArray
+
+from stretto.core.constraints import Grammar
+from stretto.core.errors import RequestError
+from stretto.sampling.gbnf import gbnf_to_lark
+from stretto.sampling.lexicon import lexicon_of
+from stretto.sampling.memo import per_tokenizer
+from stretto.sampling.schema import MOST_NESTING, schema_to_lark, with_prepared_schemas
+from stretto.weights.tokenizer import Tokenizer
+
+MOST_CHARACTERS = 2**20
+
+Mask = NDArray[np.bool_]
+
+# Otherwise a mask would allow only the usual tokenization of a fixed text.
+_HEADER = '%llguidance {"no_forcing": true}\n'
+_LIMITS = LLParserLimits(
+    max_items_in_row=20_000,
+    step_max_items=5_000_000,
+    step_lexer_fuel=2_000_000,
+    verbose_errors=False,
+)
+
+
+class Parser:
+    """Knows which tokens may come next. Past one of llguidance's limits it raises RequestError."""
+
+    def __init__(self, grammar: Grammar, tokenizer: Tokenizer) -> None:
+        self._field, self._tokenizer = grammar.field, tokenizer
+        try:
+            self._start = _compiled(tokenizer, grammar.kind, grammar.text)
+        except RecursionError:
+            raise RequestError(self._field, f"it may nest at most {MOST_NESTING} deep") from None
+        except ValueError as error:
+            raise RequestError(self._field, _one_line(str(error))) from None
+        self._matcher = self._start.deep_copy()
+        self._mask: Mask | None = None
+        self.read: list[int] = []
+
+    def allows(self, token: int) -> bool:
+        if token in self._tokenizer.end_tokens:  # only the mask knows those that a rule names
+            return self._matcher.is_accepting() or bool(self.mask()[token])
+        return self.allows_all([token])
+
+    def allows_all(self, tokens: Sequence[int]) -> bool:
+        return not tokens or self._matcher.validate_tokens(list(tokens)) == len(tokens)
+
+    def mask(self) -> Mask:
+        """Must not be changed."""
+        if self._mask is None:
+            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            self._check()
+            self._mask = np.unpackbits(bits, count=len(self._tokenizer), bitorder="little").view(
+                np.bool_
+            )
+        return self._mask
+
+    def accept(self, tokens: Sequence[int]) -> None:
+        self._mask = None
+        self.read += tokens
+        if tokens and not self._matcher.consume_tokens(list(tokens)):
+            self._check()
+
+    def go_back(self, length: int) -> None:
+        """To where it had read so many tokens. Not all grammars allow llguidance's own rollback."""
+        if length < len(self.read):
+            kept, self.read, self._matcher = self.read[:length], [], self._start.deep_copy()
+            self.accept(kept)
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            reason = _one_line(self._matcher.get_error())
+            raise RequestError(self._field, f"the reply cannot go on under it: {reason}")
+
+
+@per_tokenizer(64)
+def _compiled(tokenizer: Tokenizer, kind: str, text: str) -> LLMatcher:
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"it may have at most {MOST_CHARACTERS} characters")
+    definition = LLMatcher.grammar_from_lark(_HEADER + _as_lark(tokenizer, kind, text))
+    matcher = LLMatcher(lexicon_of(tokenizer).guidance, definition, log_level=0, limits=_LIMITS)
+    matcher.compute_bitmask()  # finds a grammar that matches nothing
+    if matcher.is_error():
+        raise ValueError(matcher.get_error())
+    return matcher
+
+
+def _as_lark(tokenizer: Tokenizer, kind: str, text: str) -> str:
+    if kind == "json_schema":
+        return schema_to_lark(text)
+    if kind == "regex":
+        return f"start: /{regex_to_lark(text, 'dw')}/"
+    if kind == "lark" or text.lstrip().startswith("%llguidance"):
+        return with_prepared_schemas(text)
+    return gbnf_to_lark(text, tokenizer.encode)
+
+
+def _one_line(error: str) -> str:
+    """Without the quotations of the Lark text, which the caller may never have seen."""
+    error = re.sub(r"^at \d+\(\d+\): ", "", re.split(r"\n +\d+ \||<non-verbose/>", error)[0])
+    error = re.sub(r"(?s)regex parse error:.*\nerror:", "in a regex:", error)
+    return " ".join(error.replace("NoExtensionBias", "no text matches it").split())[:300]
