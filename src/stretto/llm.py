@@ -1,7 +1,9 @@
 """The Python library."""
 
+import itertools
 import numbers
 import os
+import secrets
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +15,8 @@ from numpy.typing import NDArray
 from stretto.chat.conversation import Conversation
 from stretto.chat.embeddings import EmbeddingOptions, Ranking, embed_and_wait
 from stretto.chat.options import Options
+from stretto.chat.parts import Answer, Arguments, Call, Part, Thought
+from stretto.chat.replies.parser import ReplyParser
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError, StrettoError, UnavailableError, UnsupportedError
 from stretto.core.fields import Fields
@@ -50,24 +54,51 @@ class _Inbox:
             return index < len(self.tokens)
 
 
+class _Transcript:
+    """A reply's parts. Its readers parse them, so that the engine's thread does not have to."""
+
+    def __init__(self, inbox: _Inbox, parser: ReplyParser | None) -> None:
+        self._inbox, self._parser = inbox, parser
+        self._parts: list[list[Part]] = []  # of each token, and then of the ending
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[Part]:
+        for index in itertools.count():
+            has_token = self._inbox.await_token(index)
+            with self._lock:
+                if index == len(self._parts):
+                    self._parts.append(self._of_token(index) if has_token else self._of_ending())
+            yield from self._parts[index]
+            if not has_token:
+                return
+
+    def _of_token(self, index: int) -> list[Part]:
+        if not (text := self._inbox.tokens[index].text):
+            return []
+        return self._parser.feed(text) if self._parser else [Answer(text)]
+
+    def _of_ending(self) -> list[Part]:
+        ending = self._inbox.ending
+        is_complete = isinstance(ending, Finished) and ending.finish_reason == "stop"
+        return self._parser.finish(is_complete) if self._parser else []
+
+
 class Reply:
     """A reply that is being written. Iterate over it to stream; its properties wait for the end.
 
     Replies are made by `LLM`. One that nobody refers to any more is cancelled.
     """
 
-    def __init__(self, llm: "LLM", request: Request) -> None:
+    def __init__(self, llm: "LLM", request: Request, parser: ReplyParser | None = None) -> None:
         self._llm: LLM | None = llm  # keeps the model open until the reply has been read
         self._inbox = _Inbox()
+        self._transcript = _Transcript(self._inbox, parser)
+        self._id = secrets.token_hex(14)
         self._cancel = weakref.finalize(self, llm._open().engine.submit(request, self._inbox.put))
 
     def __iter__(self) -> Iterator[str]:
-        """The pieces of the text, from its beginning, as they are written."""
-        index = 0
-        while self._inbox.await_token(index):
-            if text := self._inbox.tokens[index].text:
-                yield text
-            index += 1
+        """The pieces of the answer, from its beginning, as they are written."""
+        yield from (part.text for part in self._transcript if isinstance(part, Answer))
         self._wait()
 
     def __str__(self) -> str:
@@ -83,6 +114,30 @@ class Reply:
         return "".join(self)
 
     @property
+    def reasoning(self) -> str:
+        self._wait()
+        return "".join(part.text for part in self._transcript if isinstance(part, Thought))
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """In OpenAI's form, so that they can go back into the conversation."""
+        self._wait()
+        calls: list[tuple[str, list[str]]] = []
+        for part in self._transcript:
+            if isinstance(part, Call):
+                calls.append((part.name, []))
+            elif isinstance(part, Arguments):
+                calls[-1][1].append(part.text)
+        return [
+            {
+                "id": f"call_{self._id}{index:04}",
+                "type": "function",
+                "function": {"name": name, "arguments": "".join(pieces)},
+            }
+            for index, (name, pieces) in enumerate(calls)
+        ]
+
+    @property
     def tokens(self) -> list[int]:
         self._wait()
         return [token.id for token in self._inbox.tokens]
@@ -94,8 +149,9 @@ class Reply:
         return [token.logprob for token in self._inbox.tokens if token.logprob is not None]
 
     @property
-    def finish_reason(self) -> Literal["stop", "length"]:
-        return self._wait().finish_reason
+    def finish_reason(self) -> Literal["stop", "length", "tool_calls"]:
+        reason = self._wait().finish_reason
+        return "tool_calls" if reason == "stop" and self.tool_calls else reason
 
     @property
     def prompt_tokens(self) -> int:
@@ -121,6 +177,10 @@ class _LibraryOptions(Options):
     @property
     def alternatives(self) -> int:
         return 0
+
+
+class _ChatOptions(_LibraryOptions, Conversation):
+    pass
 
 
 class LLM:
@@ -160,9 +220,10 @@ class LLM:
     def chat(self, messages: Sequence[str | Messages], **options: Any) -> list[Reply]: ...
     def chat(self, messages: Any, **options: Any) -> Reply | list[Reply]:
         """Answer a conversation or one user message; or a list of those, with a list."""
-        if _is_batch(messages):
-            return self._replies([self._chat_tokens(each) for each in messages], options)
-        return self._replies([self._chat_tokens(messages)], options)[0]
+        conversations = messages if _is_batch(messages) else [messages]
+        prepared = [self._chat_request(each, options) for each in conversations]
+        replies = [Reply(self, request, parser) for request, parser in prepared]
+        return replies if _is_batch(messages) else replies[0]
 
     @overload
     def complete(self, prompt: str | Sequence[int], **options: Any) -> Reply: ...
@@ -210,10 +271,19 @@ class LLM:
             raise UnavailableError("the model has been closed")
         return self._service
 
-    def _chat_tokens(self, messages: Any) -> list[int]:
+    def _chat_request(self, messages: Any, given: dict[str, Any]) -> tuple[Request, ReplyParser]:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        return self._open().prompts.from_conversation(Conversation.parse({"messages": messages}))
+        service, options = self._open(), _parsed(_ChatOptions, given | {"messages": messages})
+        turn = service.chat.turn(options)
+        request = service.request(
+            turn.tokens,
+            options,
+            grammar=turn.grammar,
+            reasoning=turn.reasoning,
+            preserved=turn.preserved,
+        )
+        return request, turn.parser()
 
     def _raw_tokens(self, prompt: Any) -> list[int]:
         if isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes):

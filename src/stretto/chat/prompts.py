@@ -1,26 +1,19 @@
-"""Raw prompts and conversations, to tokens."""
+"""Raw and rendered prompts, to tokens."""
 
 import re
 from collections.abc import Callable
-from functools import partial
 from itertools import takewhile
 from operator import eq
 from typing import Any
 
-from stretto.chat.conversation import Conversation
-from stretto.chat.template import CHATML, ChatTemplate
+from stretto.chat.disguise import Disguise
 from stretto.core.errors import ContextExceededError, RequestError
 from stretto.core.text import well_formed
 from stretto.engine.model import Model
-from stretto.weights.tokenizer import any_of
 
-# Control-token text in a message must stay text. It crosses the template as a number between two
-# private-use characters, the first of which is disguised in the same way.
-_OPEN, _CLOSE = "\U000f7e00", "\U000f7e01"
 _PLACEHOLDER = re.compile(r"\{(query|document)\}")
 # Shorter texts are tokenized to find their length, since some tokenizers drop characters.
 _QUICK_TO_TOKENIZE = 100_000
-_DISGUISE = re.compile(f"{_OPEN}([0-9]+){_CLOSE}")
 
 
 def as_batch(given: Any) -> list[Any]:
@@ -32,19 +25,10 @@ def as_batch(given: Any) -> list[Any]:
 class Prompts:
     def __init__(self, model: Model) -> None:
         self._model, self._tokenizer = model, model.tokenizer
-        source = model.file.get("tokenizer.chat_template", str, CHATML)
         self._pair_template = model.file.get("tokenizer.chat_template.rerank", str, "")
         fitting = model.context * self._tokenizer.longest_token - 1
         self._most_characters = max(fitting, _QUICK_TO_TOKENIZE)
-        marks = self._tokenizer.bos, self._tokenizer.eos
-        bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in marks)
-        self.template = ChatTemplate(source, bos, eos)
-        reserved = [_OPEN, *self._tokenizer.control_tokens]
-        self._reserved = any_of(reserved)
-        self._originals = {str(number): text for number, text in enumerate(reserved)}
-        self._disguises = {
-            text: _OPEN + number + _CLOSE for number, text in self._originals.items()
-        }
+        self.disguise = Disguise(self._tokenizer.control_tokens)
 
     def from_raw(self, prompt: Any) -> list[int]:
         """Text, token ids or a mix. Control tokens are parsed, and BOS goes before leading text."""
@@ -78,60 +62,36 @@ class Prompts:
                 raise RequestError(field, "expected text, or a list of token ids and texts")
         return tokens
 
-    def from_conversation(self, conversation: Conversation) -> list[int]:
-        self._check_length(sum(len(message.content) for message in conversation.messages))
-        return self._tokenizer.with_bos(self._encode(self._render(conversation)))
+    def from_rendered(self, rendered: str) -> list[int]:
+        """A template's output, in which the request's own texts are disguised."""
+        self.check_length(len(rendered))
+        return self._tokenizer.with_bos(self._encode(rendered))
+
+    def check_length(self, characters: int) -> None:
+        """Refuse a text that cannot possibly fit, before spending time on it."""
+        if characters > self._most_characters:
+            fewest = characters // self._tokenizer.longest_token
+            raise ContextExceededError(fewest, self._model.context, exact=False)
 
     def _framed(
         self, field: str, content: Any, frame: Callable[[list[int]], list[int]]
     ) -> list[int]:
         parts = content if isinstance(content, list) else [content]
-        self._check_length(sum(len(part) for part in parts if isinstance(part, str)))
+        self.check_length(sum(len(part) for part in parts if isinstance(part, str)))
         tokens = self.tokenize(field, content)
         return frame(tokens) if parts and isinstance(parts[0], str) else tokens
 
     def _pair(self, query: str, document: str) -> tuple[list[int], int]:
-        self._check_length(len(query) + len(document))
+        self.check_length(len(query) + len(document))
         if not self._pair_template:
             texts = (self.tokenize("query", t, parse_control=False) for t in (query, document))
             return self._tokenizer.pair(*texts)
-        given = self._disguised({"query": query, "document": document})
+        given = self.disguise.hide({"query": query, "document": document})
         tokens = self._encode(_PLACEHOLDER.sub(lambda found: given[found[1]], self._pair_template))
         return tokens, len(tokens)
 
     def _encode(self, rendered: str) -> list[int]:
-        reveal = partial(_DISGUISE.sub, lambda found: self._originals.get(found[1], found[0]))
-        return self._tokenizer.encode(rendered, reveal=reveal)
-
-    def _render(self, conversation: Conversation) -> str:
-        messages = [self._disguised(m.model_dump(exclude_none=True)) for m in conversation.messages]
-        # A trailing assistant message is the beginning of the reply.
-        opens_reply = conversation.add_generation_prompt or conversation.continue_final_message
-        begun = opens_reply and messages[-1]["role"] == "assistant"
-        beginning: str = messages.pop()["content"] if begun else ""
-        if begun and messages and messages[-1]["role"] == "assistant":
-            raise RequestError("messages", "only one assistant message may come last")
-        try:
-            variables = self._disguised(conversation.chat_template_kwargs)
-        except RecursionError:
-            raise RequestError("chat_template_kwargs", "it is nested too deeply") from None
-        variables.update(messages=messages, add_generation_prompt=opens_reply)
-        return self.template.render(variables) + beginning
-
-    def _disguised(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._reserved.sub(lambda found: self._disguises[found[0]], well_formed(value))
-        if isinstance(value, list):
-            return [self._disguised(item) for item in value]
-        if isinstance(value, dict):
-            return {self._disguised(key): self._disguised(item) for key, item in value.items()}
-        return value
-
-    def _check_length(self, characters: int) -> None:
-        """Refuse a text that cannot possibly fit, before spending time on it."""
-        if characters > self._most_characters:
-            fewest = characters // self._tokenizer.longest_token
-            raise ContextExceededError(fewest, self._model.context, exact=False)
+        return self._tokenizer.encode(rendered, reveal=self.disguise.reveal)
 
 
 def _cut(tokens: list[int], frame: list[int], limit: int) -> list[int]:

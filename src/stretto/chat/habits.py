@@ -1,0 +1,241 @@
+"""What a template accepts and shows, found by rendering small conversations with it."""
+
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+from stretto.chat.parts import Arguments, Call
+from stretto.chat.replies.formats import CALL_FORMATS, JSON_IN_TAGS, CallFormat
+from stretto.chat.replies.parser import Expected, ReplyParser
+from stretto.chat.replies.values import json_object
+from stretto.chat.template import ChatTemplate
+from stretto.core.errors import RequestError
+
+Entry = dict[str, Any]  # a message, as a template takes it
+
+_A, _B, _C, _D, _E = (f"zq8{number}probe" for number in range(5))
+_FIRST, _SECOND, _DESCRIPTION, _RESULT = "zq_first", "zq_second", "zq91probe", "zq92probe"
+_ARGUMENTS = {"count": 7, "text": "zq93 probe"}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "count": {"type": "integer", "description": "A number"},
+        "text": {"type": "string", "description": "A text"},
+    },
+    "required": ["count", "text"],
+}
+_TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": name, "description": _DESCRIPTION, "parameters": _PARAMETERS},
+    }
+    for name in (_FIRST, _SECOND)
+]
+_SHORT_ID, _LONG_ID = "call0000", "call_0123456789abcdefghijklmnopqrstu"
+
+
+def user(content: str) -> Entry:
+    return {"role": "user", "content": content}
+
+
+def assistant(content: str | None, **more: Any) -> Entry:
+    return {"role": "assistant", "content": content, **more}
+
+
+def system(content: str) -> Entry:
+    return {"role": "system", "content": content}
+
+
+def with_parts(message: Entry) -> Entry:
+    return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
+
+
+class Habits:
+    """Each is found when a conversation first needs it, since a template may be slow."""
+
+    def __init__(self, template: ChatTemplate, *, with_tools: bool) -> None:
+        self.template, self._with_tools = template, with_tools
+
+    @cached_property
+    def wants_parts(self) -> bool:
+        """It shows content only if that is a list."""
+        return _A not in self._render([user(_A)]) and _A in self._render([with_parts(user(_A))])
+
+    @cached_property
+    def call_format(self) -> CallFormat | None:
+        """None if it has no format that we can read."""
+        if rendered := self._native_calls[0]:
+            return next((form for form in CALL_FORMATS if _reads(form, rendered)), None)
+        source = self.template.source
+        return next((form for form in CALL_FORMATS if form.marker and form.marker in source), None)
+
+    @property
+    def calls(self) -> CallFormat:
+        return self.call_format or JSON_IN_TAGS
+
+    @cached_property
+    def lists_tools(self) -> bool:
+        return bool(self.call_format) and _DESCRIPTION in self._probe([user(_A)], _TOOLS)
+
+    @property
+    def renders_calls(self) -> bool:
+        return bool(self._native_calls[0] and self.call_format)
+
+    @property
+    def wants_argument_text(self) -> bool:
+        return self._native_calls[1]
+
+    @property
+    def no_content(self) -> str | None:
+        """The content of a message that has only calls."""
+        return self._native_calls[2]
+
+    @cached_property
+    def renders_results(self) -> bool:
+        """A template without tools may print any role, but its model cannot read that."""
+        if self.renders_calls:
+            return self._shows([user(_A), *self._exchange()], _RESULT)
+        return self.lists_tools and self._shows([user(_A), *self._exchange(_B)], _B, _RESULT)
+
+    @cached_property
+    def renders_parallel_calls(self) -> bool:
+        exchange = self._exchange(names=(_FIRST, _SECOND))
+        return _SECOND in self._shown([user(_A), *exchange]).rpartition(_A)[2]
+
+    @cached_property
+    def takes_any_id(self) -> bool:
+        return self._shows([user(_A), *self._exchange(id_=_LONG_ID)], _A)
+
+    @cached_property
+    def text_beside_calls(self) -> Literal["content", "spelled", "reasoning"]:
+        """Where the text of a message with calls must go to be shown before them."""
+        calling, result = self._exchange(_B)
+        ending = [result, assistant(_C), user(_D)]
+        if self._shows([user(_A), calling, result], _A, _B, _ARGUMENTS["text"], _RESULT):
+            return "content"
+        return (
+            "spelled" if self._shows([user(_A), assistant(_B), *ending], _RESULT) else "reasoning"
+        )
+
+    @cached_property
+    def takes_reasoning_beside_text(self) -> bool:
+        calling, result = self._exchange(_B)
+        return self._shows([user(_A), calling | {"reasoning_content": _C, "thinking": _C}, result])
+
+    @cached_property
+    def takes_system(self) -> bool:
+        # Some show it only beside a last user message, which a turn of calls does not have.
+        ending = self._exchange() if self._with_tools and self.renders_calls else []
+        return self._shows([system(_A), user(_B), *ending], _A)
+
+    @cached_property
+    def takes_late_system(self) -> bool:
+        messages = [user(_A), system(_B), assistant(_C), system(_D), user(_E)]
+        ends_there = self._shown([user(_A), system(_B)]).rpartition(_B)[2]
+        opens_reply = self._shown([user(_A)]).rpartition(_A)[2][-8:]
+        return self._shows(messages, _A, _B, _C, _D, _E) and ends_there.endswith(opens_reply)
+
+    @cached_property
+    def takes_repeated_roles(self) -> bool:
+        messages = [user(_A), user(_B), assistant(_C), assistant(_D), user(_E)]
+        return self._shows(messages, _A, _B, _C, _D, _E)
+
+    @cached_property
+    def takes_user_after_result(self) -> bool:
+        return self._shows([user(_A), *self._exchange(), user(_B)], _RESULT, _B)
+
+    @cached_property
+    def takes_assistant_first(self) -> bool:
+        rendered = self._shown([assistant(_A), user(_B)])
+        return _A in rendered and rendered != self._shown([user(_A), user(_B)])
+
+    @cached_property
+    def takes_no_user(self) -> bool:
+        return self._shows([system(_A)], _A)
+
+    @cached_property
+    def nothing(self) -> str:
+        """The least that a message can say."""
+        return "" if self._shows([user(""), assistant(""), user(_A)], _A) else "..."
+
+    def takes_role(self, role: str) -> bool:
+        return self._shows([user(_A), {"role": role, "content": _B}, user(_C)], _A, _B, _C)
+
+    @cached_property
+    def _native_calls(self) -> tuple[str, bool, str | None]:
+        """Its rendering of a call, and the kinds of arguments and of content that gave it."""
+        for as_text in (False, True):
+            found = []
+            for content in ("", None):
+                calling = assistant(content, tool_calls=[_call(_FIRST, _SHORT_ID + "0", as_text)])
+                messages = [user(_A), calling, _result(_FIRST, _SHORT_ID + "0")]
+                rendered = self._probe(messages, _TOOLS) or self._probe(messages, None)
+                if str(_ARGUMENTS["text"]) in (reply := rendered.rpartition(_A)[2]):
+                    found.append((reply, as_text, content))
+            # Python's spelling of an object shows that it expected text.
+            found = [each for each in found if repr(_ARGUMENTS) not in each[0]]
+            if found:  # some add an empty turn for empty content, and some print None
+                return min(found, key=lambda each: len(each[0]))
+        return "", False, ""
+
+    def _exchange(
+        self, content: str = "", names: tuple[str, ...] = (_FIRST,), id_: str = _SHORT_ID
+    ) -> list[Entry]:
+        ids = [f"{id_}{index}" for index in range(len(names))]
+        calls = [_call(*each, self.wants_argument_text) for each in zip(names, ids, strict=True)]
+        more = {"tool_calls": calls} if self.renders_calls else {}
+        return [assistant(content or self.no_content, **more), *map(_result, names, ids)]
+
+    def _shows(self, messages: list[Entry], *marks: object) -> bool:
+        """Whether it renders at all, with the marks in that order."""
+        rendered = self._shown(messages)
+        places = [rendered.find(str(mark)) for mark in marks]
+        return bool(rendered) and -1 not in places and places == sorted(places)
+
+    def _shown(self, messages: list[Entry]) -> str:
+        return self._probe(messages, _TOOLS if self._with_tools and self.lists_tools else None)
+
+    def _probe(self, messages: list[Entry], tools: list[Any] | None) -> str:
+        return self._render(
+            list(map(with_parts, messages)) if self.wants_parts else messages, tools
+        )
+
+    def _render(self, messages: list[Entry], tools: list[Any] | None = None) -> str:
+        variables = {"messages": messages, "add_generation_prompt": True}
+        with suppress(RequestError):
+            return self.template.render(variables | ({"tools": tools} if tools else {}))
+        return ""
+
+
+class PlainHabits(Habits):
+    """The last resort: users and the assistant in turns, which every template takes."""
+
+    lists_tools = renders_calls = renders_results = False
+    takes_system = takes_late_system = takes_repeated_roles = False
+    takes_assistant_first = takes_no_user = False
+    nothing = "..."
+
+    def takes_role(self, role: str) -> bool:
+        return False
+
+
+def _call(name: str, id_: str, as_text: bool) -> dict[str, Any]:
+    arguments = str(_ARGUMENTS).replace("'", '"') if as_text else _ARGUMENTS
+    return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _result(name: str, id_: str) -> Entry:
+    return {"role": "tool", "content": _RESULT, "tool_call_id": id_, "name": name}
+
+
+def _reads(form: CallFormat, rendered: str) -> bool:
+    start = rendered.find(form.marker or "{")
+    if start < 0:
+        return False
+    parser = ReplyParser(Expected(calls=form, tools={_FIRST: _PARAMETERS}, recovers=False))
+    parts = parser.feed(rendered[start:])
+    for call, arguments in pairwise(parts):
+        if isinstance(call, Call) and isinstance(arguments, Arguments):
+            return call.name == _FIRST and json_object(arguments.text) == _ARGUMENTS
+    return False

@@ -1,0 +1,87 @@
+"""Writing a grammar in llguidance's Lark."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from llguidance import LLMatcher
+
+from stretto.chat.replies.shapes import atoms
+from stretto.core.text import well_formed
+from stretto.sampling.grammar import MOST_CHARACTERS
+from stretto.sampling.schema import with_prepared_schemas
+
+_SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes it for ever
+_NOTATION = {" ": "SPACE?", "«": "(", "»": ")?", "$id": "/[A-Za-z0-9]{1,32}/"}
+ANYTHING = "/(?s:.*)/"
+
+
+@functools.lru_cache(maxsize=2048)
+def compiles(grammar: str) -> bool:
+    try:
+        prepared = LLMatcher.grammar_from_lark(with_prepared_schemas(grammar))
+    except ValueError:
+        return False
+    return len(grammar) <= MOST_CHARACTERS and not LLMatcher.validate_grammar(prepared)
+
+
+def string(text: str) -> str:
+    return json.dumps(well_formed(text), ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def json_rule(schema: Mapping[str, Any]) -> str:
+    return "%json " + well_formed(json.dumps(schema, ensure_ascii=False))
+
+
+class Lark:
+    def __init__(self, control_tokens: Mapping[str, int]) -> None:
+        """The control tokens are those that the grammar's fixed texts hold."""
+        self._control_tokens = control_tokens
+        texts = sorted(control_tokens, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, texts)) or '(?!)'})")
+        self._lines = [f"SPACE: /{_SPACE}/"]
+        self._names: dict[tuple[str, str], str] = {}
+        self._count = 0
+
+    def text(self, start: str) -> str:
+        return "\n".join([f"start: {start}", *self._lines, ""])
+
+    def new_name(self) -> str:
+        self._count += 1
+        return f"r{self._count}"
+
+    def define(self, name: str, body: str) -> None:
+        self._lines.append(f"{name}: {body}")
+
+    def rule(self, body: str, options: str = "") -> str:
+        if (body, options) not in self._names:
+            name = self._names[body, options] = self.new_name()
+            self.define(name + options, body)
+        return self._names[body, options]
+
+    def literal(self, fixed: str, before: str = "") -> str:
+        """`before` is only text, whatever it holds."""
+        pieces = self._control.split(fixed)
+        pieces[0] = before + pieces[0]
+        return " ".join(
+            f"<[{self._control_tokens[piece]}]>" if index % 2 else string(piece)
+            for index, piece in enumerate(pieces)
+            if piece
+        )
+
+    def shape(self, shape: str, **slots: str) -> str:
+        """The slots are given as Lark."""
+        special = _NOTATION | {f"${name}": value for name, value in slots.items()}
+        return " ".join(special.get(atom) or self.literal(atom) for atom in atoms(shape))
+
+    def until(self, ending: str, body: str = ANYTHING) -> str:
+        """Text that matches the terminal `body`, and then its ending."""
+        text, *_ = pieces = self._control.split(ending, maxsplit=1)
+        lexeme = f"({body}) {string(text)}" if text else body
+        if len(pieces) == 1:
+            return self.rule(lexeme, "[lazy]")
+        terminal = self.new_name().upper()
+        self.define(terminal, lexeme)
+        return f"{terminal} {self.literal(ending[len(text) :])}"

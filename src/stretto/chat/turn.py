@@ -1,0 +1,287 @@
+"""A conversation, to all that its next turn needs: a prompt, constraints and a parser."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from stretto.chat.abilities import template_abilities
+from stretto.chat.conversation import Conversation, Function, Message, PastCall
+from stretto.chat.habits import Habits, PlainHabits
+from stretto.chat.history import Invocation, Said, merged, repaired
+from stretto.chat.named_templates import template_source
+from stretto.chat.prefill import opened
+from stretto.chat.prompts import Prompts
+from stretto.chat.replies.formats import REPLY_STYLES, CallFormat, ReplyStyle, to_json
+from stretto.chat.replies.grammar import reply_grammar
+from stretto.chat.replies.json_reader import DEEPEST
+from stretto.chat.replies.parser import Expected, ReplyParser
+from stretto.chat.replies.values import json_object, nesting
+from stretto.chat.template import CHATML, ChatTemplate
+from stretto.core.constraints import Grammar, Reasoning
+from stretto.core.errors import RequestError
+from stretto.core.serving import ChatSettings, ReasoningFormat
+from stretto.engine.model import Model
+
+_NOTHING = Said("assistant", "")
+_ROLES = {"developer": "system", "function": "tool"}
+_TOOL_GUIDE = """\
+You can call these tools, each of which is described in JSON:
+
+{tools}
+
+To call a tool, end your reply in this form, and you will be given the result:
+
+{example}"""
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    tokens: list[int]
+    grammar: Grammar | None
+    reasoning: Reasoning | None
+    preserved: frozenset[int]  # the control tokens that the parser must see
+    prefill: str  # the beginning of the answer, which the prompt holds
+    expected: Expected
+    reasoning_format: ReasoningFormat
+
+    def parser(self) -> ReplyParser:
+        return ReplyParser(self.expected, thinks_aloud=self.reasoning_format == "none")
+
+
+class Chat:
+    def __init__(self, model: Model, prompts: Prompts, settings: ChatSettings) -> None:
+        self._prompts, self._settings, self._tokenizer = prompts, settings, model.tokenizer
+        ends = self._tokenizer.bos, self._tokenizer.eos
+        bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in ends)
+        self.tool_template_source: str | None = None
+        if settings.template:
+            source = template_source(settings.template)
+        else:
+            source = model.file.get("tokenizer.chat_template", str, "")
+            variant = model.file.get("tokenizer.chat_template.tool_use", str, "")
+            source, self.tool_template_source = source or variant or CHATML, variant or None
+        self.template = for_tools = ChatTemplate(source, bos, eos)
+        if self.tool_template_source:
+            for_tools = ChatTemplate(self.tool_template_source, bos, eos)
+        self._habits = Habits(self.template, with_tools=False)
+        self._tool_habits = Habits(for_tools, with_tools=True)
+
+    @cached_property
+    def abilities(self) -> dict[str, bool]:
+        """What the templates can express by themselves, before any repair."""
+        plain, for_tools = map(template_abilities, (self.template, self._tool_habits.template))
+        return {name: plain[name] or for_tools[name] for name in plain}
+
+    @property
+    def format_name(self) -> str:
+        return self._tool_habits.calls.name
+
+    def turn(self, conversation: Conversation) -> Turn:
+        _check(conversation)
+        self._prompts.check_length(sum(len(m.content) for m in conversation.messages))
+        functions, choice = conversation.declared_functions(), conversation.choice()
+        schema = conversation.answer_schema()
+        habits = self._tool_habits if functions else self._habits
+        style = reply_style(habits.template.source)
+        uses_tools = functions or any(m.role == "tool" for m in conversation.messages)
+        tags = self._tags(style, habits.calls if uses_tools else None)
+
+        # Where reasoning is a message of its own, its tags could forge other messages.
+        spared = () if style and style.resume else tags
+        messages = [self._said(message, spared) for message in conversation.messages]
+        begun = self._take_beginning(messages, conversation)
+        if schema is not None and not choice.is_required:  # the schema holds from the start
+            begun = replace(begun, content="")
+        opens_reply = conversation.add_generation_prompt or bool(
+            conversation.continue_final_message
+        )
+        variables = self._variables(conversation) | {"add_generation_prompt": opens_reply}
+        thinks = variables.get("enable_thinking") is not False
+        opening = opened(
+            self._render(messages, functions, variables, habits),
+            begun,
+            style if opens_reply else None,
+            thinks=thinks,
+            continues_thought=conversation.continue_final_message == "reasoning_content",
+        )
+
+        expected = Expected(
+            style,
+            tools={function.name: function.parameters for function in choice.functions},
+            must_call=choice.is_required,
+            schema=schema,
+            is_thinking=opening.is_thinking,
+            may_think=opening.may_think,
+            is_begun=begun != _NOTHING,
+        )
+        if choice.functions:
+            marker = habits.calls.marker
+            expected = replace(
+                expected,
+                calls=habits.calls,
+                is_parallel=self._is_parallel(conversation, is_named=choice.is_named),
+                opened_call=marker if begun.content.rstrip().endswith(marker) else "",
+            )
+        reveal = self._prompts.disguise.reveal
+        prefill = "" if opening.is_thinking else reveal(begun.content)
+        if expected.opened_call:
+            prefill = prefill.rstrip().removesuffix(expected.opened_call)
+        return Turn(
+            reveal(opening.prompt),
+            self._prompts.from_rendered(opening.prompt),
+            reply_grammar(expected, tags),
+            self._reasoning(expected, conversation, thinks=thinks),
+            frozenset((tags if choice.functions else self._tags(style, None)).values()),
+            prefill,
+            expected,
+            conversation.reasoning_format or self._settings.reasoning_format,
+        )
+
+    def _tags(self, style: ReplyStyle | None, calls: CallFormat | None) -> dict[str, int]:
+        """The control tokens in the tags of reasoning and calls."""
+        shapes = [style.start, style.end, *style.framing] if style else []
+        text = " ".join(shapes + (calls.shapes if calls else []))
+        tokens, ends = self._tokenizer.control_tokens, self._tokenizer.end_tokens
+        found = self._tokenizer.control_pattern.findall(text)
+        return {tag: tokens[tag] for tag in found if tokens[tag] not in ends}
+
+    def _said(self, message: Message, tags: Collection[str]) -> Said:
+        hide = self._prompts.disguise.hide
+        role = _ROLES.get(message.role, message.role)
+        if role != "assistant":
+            content, call_id, name = hide([message.content, message.tool_call_id, message.name])
+            return Said(role, content, call_id=call_id, name=name)
+        calls = [
+            Invocation(*hide([call.id, call.name or "unknown", _arguments(call)]))
+            for call in message.tool_calls
+        ]
+        content, reasoning = hide(message.content, tags), hide(message.reasoning_content, tags)
+        return Said(role, content, reasoning, calls, name=hide(message.name))
+
+    def _take_beginning(self, messages: list[Said], conversation: Conversation) -> Said:
+        """Trailing assistant messages are the beginning of the reply, unless they made calls."""
+        by_default = self._settings.prefill_assistant and conversation.add_generation_prompt
+        trailing = list(takewhile(lambda message: message.role == "assistant", reversed(messages)))
+        if not (trailing and (by_default or conversation.continue_final_message)):
+            return _NOTHING
+        if any(message.calls for message in trailing):
+            return _NOTHING
+        del messages[-len(trailing) :]
+        return replace(merged(trailing[::-1]), name="")
+
+    def _variables(self, conversation: Conversation) -> dict[str, Any]:
+        """The request's settings lie over the flags', and in each a variable over a field."""
+        settings, variables = self._settings, dict[str, Any]()
+        for thinks, effort, given in (
+            (settings.reasoning, settings.reasoning_effort, settings.template_variables),
+            (None, conversation.reasoning_effort, conversation.chat_template_kwargs),
+        ):
+            if effort and effort != "none":
+                variables["reasoning_effort"] = effort
+            if effort and thinks is None:
+                thinks = effort != "none"
+            if given.get("enable_thinking") is not None:
+                thinks = given["enable_thinking"]
+            if thinks is not None:  # the second is Granite's and DeepSeek's name for it
+                variables["enable_thinking"] = variables["thinking"] = thinks
+            variables |= {name: value for name, value in given.items() if value is not None}
+        hidden: dict[str, Any] = self._prompts.disguise.hide(variables)
+        return hidden
+
+    def _render(
+        self,
+        messages: list[Said],
+        functions: list[Function],
+        variables: dict[str, Any],
+        habits: Habits,
+    ) -> str:
+        tools = self._prompts.disguise.hide([function.declaration for function in functions])
+        style, opens_reply = reply_style(habits.template.source), variables["add_generation_prompt"]
+
+        def render(habits: Habits, guide: bool) -> str:
+            said = _with_guide(messages, tools, habits.calls) if tools and guide else messages
+            entries = repaired(said, habits, style, opens_reply=opens_reply)
+            listed = {"tools": tools} if tools and not guide else {}
+            return habits.template.render(variables | listed | {"messages": entries})
+
+        try:
+            return render(habits, guide=not (tools and habits.lists_tools))
+        except RequestError as refusal:
+            # No probe foresees all: templates trip over schemas, and rare orders of roles.
+            plain = PlainHabits(habits.template, with_tools=False)
+            for fallback, guide in ((habits, True), (plain, False), (plain, True)):
+                try:
+                    if guide or (tools and habits.lists_tools):
+                        return render(fallback, guide)
+                except RequestError:
+                    continue
+            raise refusal from None
+
+    def _is_parallel(self, conversation: Conversation, *, is_named: bool) -> bool:
+        if conversation.parallel_tool_calls is not None:
+            return conversation.parallel_tool_calls
+        if is_named or conversation.functions:
+            return False
+        if self._settings.parallel_tool_calls is not None:
+            return self._settings.parallel_tool_calls
+        habits = self._tool_habits
+        return habits.renders_parallel_calls if habits.renders_calls else habits.lists_tools
+
+    def _reasoning(
+        self, expected: Expected, conversation: Conversation, *, thinks: bool
+    ) -> Reasoning | None:
+        if not (style := expected.style):
+            return None
+        settings, budget = self._settings, conversation.thinking_budget_tokens
+        budget = settings.reasoning_budget if budget < 0 else budget
+        message = settings.reasoning_budget_message if thinks else ""
+        is_open = expected.is_thinking
+        return Reasoning(style.start, (style.end,), is_open, budget if thinks else 0, message)
+
+
+def reply_style(source: str) -> ReplyStyle | None:
+    return next((style for sign, style in REPLY_STYLES.items() if sign in source), None)
+
+
+def _check(conversation: Conversation) -> None:
+    for field, value in (
+        ("chat_template_kwargs", conversation.chat_template_kwargs),
+        ("response_format", conversation.response_format),
+        ("tools", [function.parameters for function in conversation.declared_functions()]),
+    ):
+        if nesting(value) > 2 * DEEPEST:
+            raise RequestError(field, "it is nested too deeply")
+    # Media that the user has just sent is refused. In history, that would end the conversation.
+    messages = conversation.messages
+    last = len(messages) - 1
+    while last > 0 and messages[last].role == "assistant" and not messages[last].tool_calls:
+        last -= 1
+    for index in takewhile(lambda at: messages[at].role != "assistant", range(last, -1, -1)):
+        if messages[index].role == "user" and (kind := messages[index].unread_part):
+            problem = f"this model reads only text, not parts of the type {kind!r}"
+            raise RequestError(f"messages[{index}].content", problem)
+
+
+def _arguments(call: PastCall) -> dict[str, Any]:
+    """What is not an object is shown inside one, so that the model sees its mistake."""
+    given = call.arguments
+    if nesting(given) > DEEPEST:
+        return {}
+    if isinstance(given, str) and (parsed := json_object(given)) is not None:
+        return parsed
+    if isinstance(given, dict):
+        return given
+    return {} if given in (None, "") else {"arguments": given}
+
+
+def _with_guide(messages: list[Said], tools: list[Any], form: CallFormat) -> list[Said]:
+    """For a template that does not list tools, the system message does."""
+    guide = _TOOL_GUIDE.format(
+        tools="\n".join(to_json(tool["function"]) for tool in tools),
+        example=form.spell([("tool_name", {"parameter_name": "value"})]),
+    )
+    count = sum(1 for _ in takewhile(lambda message: message.role == "system", messages))
+    return [*messages[:count], Said("system", guide), *messages[count:]]
