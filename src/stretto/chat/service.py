@@ -8,6 +8,7 @@ from stretto.chat.adapters import Adapters
 from stretto.chat.options import Options
 from stretto.chat.prompts import Prompts
 from stretto.chat.requests import Requests
+from stretto.chat.turn import Chat
 from stretto.core.constraints import Grammar, Reasoning
 from stretto.core.serving import ServingSettings
 from stretto.core.settings import EngineSettings
@@ -21,6 +22,7 @@ class Service:
         self.model, self.serving = model, serving
         self.name = serving.aliases[0] if serving.aliases else model.file.path.name
         self.prompts = Prompts(model)
+        self.chat = Chat(model, self.prompts, serving.chat)
         self.adapters = Adapters(model)
         self._requests = Requests(model, serving)
         self.engine = Engine(model)

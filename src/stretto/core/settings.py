@@ -1,17 +1,33 @@
-"""How an engine is set up, and how a request samples."""
+"""How an engine is set up."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stretto.core.errors import StrettoError
+from stretto.core.sampling import SamplingSettings as SamplingSettings
 
-CACHE_TYPES = ("f16", "bf16", "q8_0", "q4_0")
+CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 OUTPUT_TYPES = ("f16", "bf16", "q8_0", "q4_0")  # of a conversion
+ROPE_SCALINGS = ("none", "linear", "yarn")
 POOLINGS = ("none", "mean", "cls", "last", "rank")  # in the order of GGUF's numbers
 MOST_THREADS = 1024
 LARGEST_SCALE = 1e6  # of an adapter or a control vector
 
 Scaled = tuple[str, float]  # a path, and the scale with which it starts
+Override = tuple[str, int | float | str]  # a key of the model file, and the value to read there
+
+
+@dataclass(frozen=True)
+class RopeSettings:
+    """What is empty or 0 stays as the model has it."""
+
+    scaling: str = ""
+    factor: float = 0  # how many times the context is stretched
+    base: float = 0
+    original_context: int = 0
+    extrapolates: bool | None = None  # whether fast pairs keep their speed, as in YaRN
+    magnitude: float = 0  # multiplies the model's own
+    beta_fast: float = 0
+    beta_slow: float = 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,8 @@ class EngineSettings:
     lora: tuple[Scaled, ...] = ()
     control_vectors: tuple[Scaled, ...] = ()
     control_vector_layers: tuple[int, int] | None = None  # the first and the last; by default all
+    overrides: tuple[Override, ...] = ()
+    rope: RopeSettings = RopeSettings()
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}
@@ -53,25 +71,3 @@ class EngineSettings:
         first, last = self.control_vector_layers or (0, 0)
         if not 0 <= first <= last:
             raise StrettoError(f"the control vectors' layers, {first} to {last}, are not a range")
-
-
-@dataclass(frozen=True)
-class SamplingSettings:
-    """The defaults are llama-server's."""
-
-    temperature: float = 0.8
-    top_k: int = 40
-    top_p: float = 0.95
-    min_p: float = 0.05
-    repeat_last_n: int = 64
-    repeat_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    ignore_eos: bool = False
-    seed: int = 0
-
-    @property
-    def penalizes(self) -> bool:
-        penalties = self.repeat_penalty, self.presence_penalty, self.frequency_penalty
-        return self.repeat_last_n != 0 and penalties != (1, 0, 0)
