@@ -22,17 +22,17 @@ SAMPLING_KEYS = [
     SamplingKey("min_p", "general.sampling.min_p", "min_p", float),
     SamplingKey("repeat_penalty", "general.sampling.penalty_repeat", "repetition_penalty", float),
     SamplingKey("repeat_last_n", "general.sampling.penalty_last_n", "penalty_last_n", int),
-    SamplingKey("xtc_probability", "general.sampling.xtc_probability", "xtc_probability", float),
-    SamplingKey("xtc_threshold", "general.sampling.xtc_threshold", "xtc_threshold", float),
-    SamplingKey("mirostat", "general.sampling.mirostat", "mirostat", int),
-    SamplingKey("mirostat_tau", "general.sampling.mirostat_tau", "mirostat_tau", float),
-    SamplingKey("mirostat_eta", "general.sampling.mirostat_eta", "mirostat_eta", float),
+]
+# The converter does not write these.
+_OTHER_KEYS = [
+    SamplingKey(name, f"general.sampling.{name}", "", int if name == "mirostat" else float)
+    for name in ("xtc_probability", "xtc_threshold", "mirostat", "mirostat_tau", "mirostat_eta")
 ]
 
 
 def sampling_defaults(file: ModelFile) -> SamplingSettings:
     found: dict[str, Any] = {}
-    for key in SAMPLING_KEYS:
+    for key in SAMPLING_KEYS + _OTHER_KEYS:
         if key.gguf in file.metadata:
             value: float = file.get(key.gguf, key.kind)
             if not math.isfinite(value) or (key.setting == "repeat_penalty" and value <= 0):
