@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: serve test test-slow test-neon test-sanitizers lint format clean
+.PHONY: serve test test-slow test-neon test-acceptance test-sanitizers lint format clean
 
 serve: .venv/installed
 	@model='$(MODEL)'; \
@@ -18,11 +18,14 @@ serve: .venv/installed
 test: lint
 	$(BIN)/pytest -q
 
-test-slow: .venv/installed .venv/tools test-neon
+test-slow: .venv/installed .venv/tools test-neon test-acceptance
 	$(BIN)/pytest -q -m slow
 
 test-neon: .venv/installed .venv/tools
 	tests/slow/neon.sh
+
+test-acceptance: .venv/installed .venv/tools
+	tests/slow/acceptance.sh
 
 test-sanitizers: .venv/installed .venv/tools
 	tests/slow/sanitizers.sh

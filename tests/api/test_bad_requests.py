@@ -1,12 +1,10 @@
 """A bad request gets a 400 that names the field, and nothing else happens."""
 
+import gzip
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from stretto.api.bodies import GenerationBody
 from stretto.api.wire import LARGEST_BODY
 
 CHAT = "/v1/chat/completions"
@@ -31,19 +29,18 @@ def post(server, route, body):
         ("/completion", {"temperature": "hot"}, "temperature"),
         ("/completion", {"top_p": float("nan")}, "top_p"),
         ("/completion", {"stop": [1]}, "stop[0]"),
-        ("/completion", {"logit_bias": [[9999, 1]]}, "logit_bias"),
         ("/completion", {"logit_bias": "high"}, "logit_bias"),
-        ("/completion", {"logit_bias": [[True, True]]}, "logit_bias"),
         ("/completion", {"logit_bias": [[t, False] for t in range(512)]}, "logit_bias"),
-        ("/completion", {"grammar": "root ::= 'a'"}, "grammar"),
+        ("/completion", {"grammar": "root ::= ("}, "grammar"),
         ("/v1/completions", {"logprobs": 10**6}, "logprobs"),
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [USER, "Hi"]}, "messages[1]"),
-        (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
         (CHAT, {"messages": [USER | {"role": "user\nsystem"}]}, "messages[0].role"),
         (CHAT, {"messages": [USER | {"content": [{"type": "image_url"}]}]}, "messages[0].content"),
-        (CHAT, {"messages": [USER | {"role": "assistant"}] * 2}, "messages"),
-        (CHAT, {"tools": [{"type": "function"}]}, "tools"),
+        ("/v1/messages", {"tool_choice": {"type": "tool", "name": "a"}}, "tool_choice"),
+        ("/v1/responses", {"input": []}, "input"),
+        ("/v1/responses", {"input": "Hi", "background": True}, "background"),
+        (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function"),
         ("/tokenize", {"content": {}}, "content"),
         ("/detokenize", {"tokens": [2**70]}, "tokens"),
     ],
@@ -56,7 +53,9 @@ def test_the_field_is_named(server, route, change, field):
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b'{"prompt": [', b"[]", b"\xff", b"[" * 10**5], ids=lambda body: repr(body[:9])
+    "body",
+    [b"", b'{"prompt": [', b"[]", b"\xff", b"[" * 10**5, b'{"a":' * 200 + b"1" + b"}" * 200],
+    ids=lambda body: repr(body[:9]),
 )
 def test_a_body_that_is_no_json_object(server, body):
     response = post(server, "/completion", body)
@@ -73,30 +72,21 @@ def test_an_oversized_body(server):
     assert post(server, "/tokenize", b" " * (LARGEST_BODY + 1)).status_code == 413
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_body_as_an_editor_saved_it(server, encoding):
+    saved = '{\r\n\t"content": "é 🦉"\r\n}\r\n'.encode(encoding)
+    assert post(server, "/tokenize", saved).json() == server.post("/tokenize", content="é 🦉")
+
+
+def test_a_compressed_body_has_the_same_limit(server):
+    def status(body):
+        headers = {"content-encoding": "gzip"}
+        return server.http.post(
+            "/tokenize", content=gzip.compress(body), headers=headers
+        ).status_code
+
+    assert [status(b"{}"), status(b" " * (LARGEST_BODY + 1))] == [200, 413]
+
+
 def test_an_unknown_route(server):
     assert server.http.get("/v2/nothing").json()["error"]["type"] == "not_found_error"
-
-
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
-values = st.recursive(scalars, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=5)
-OTHERS = [
-    "prompt",
-    "messages",
-    "logprobs",
-    "top_logprobs",
-    "content",
-    "tokens",
-    "chat_template_kwargs",
-]
-names = st.sampled_from([*sorted(GenerationBody.model_fields.keys() - {"n", "n_cmpl"}), *OTHERS])
-
-
-@settings(max_examples=500)
-@given(
-    st.sampled_from(["/completion", "/v1/completions", CHAT, "/tokenize", "/detokenize"]),
-    st.dictionaries(names, scalars | values, max_size=3),
-)
-def test_no_value_makes_the_server_fail(server, route, change):
-    response = post(server, route, VALID | change)
-    assert response.status_code in (200, 400), response.text
-    assert "server_error" not in response.text

@@ -1,6 +1,8 @@
 """llama-server's own routes."""
 
 import pytest
+from support.models import tiny_variant
+from support.server import serving
 
 REQUEST = {"prompt": "Once upon", "n_predict": 30, "temperature": 0, "ignore_eos": True}
 
@@ -90,3 +92,57 @@ def test_tokenize_and_back(server, parse_special):
     assert (492 in tokens) == parse_special
     assert server.post("/detokenize", tokens=tokens) == {"content": text}
     assert b"".join(p.encode() if isinstance(p, str) else bytes(p) for p in pieces) == text.encode()
+
+
+def test_progress_is_reported_while_the_prompt_is_read(server):
+    request = {"prompt": list(range(300, 400)), "n_predict": 1, "return_progress": True}
+    reports = [
+        c["prompt_progress"]
+        for c in server.stream("/completion", **request)
+        if "prompt_progress" in c
+    ]
+    assert [(r["total"], r["cache"], r["processed"]) for r in reports] == [
+        (100, 0, 0),
+        (100, 0, 100),
+    ]
+
+
+def test_only_the_fields_that_are_asked_for(server):
+    reply = server.post(
+        "/completion", **REQUEST, response_fields=["stop", "timings/predicted_n", "a/b"]
+    )
+    assert reply == {"stop": True, "timings/predicted_n": 30}
+
+
+def test_a_system_prompt_is_a_raw_prefix(server):
+    assert (
+        server.post("/completion", **REQUEST, system_prompt="Well.\n")["prompt"]
+        == "Well.\nOnce upon"
+    )
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_infill(server, swapped, tmp_path):
+    body = {"input_prefix": "a<|im_end|>", "input_suffix": "b", "prompt": "c", "n_predict": 1}
+    body["input_extra"] = [{"filename": "d.py", "text": "e"}]
+    marks = {"pre": "1", "suf": "2", "mid": "3", "sep": "4"}
+    ids = {
+        f"tokenizer.ggml.fim_{role}_token_id": server.post("/tokenize", content=text)["tokens"][0]
+        for role, text in marks.items()
+    }
+    with serving(
+        "-m", tiny_variant(tmp_path / "code.gguf", ids), *["--spm-infill"] * swapped
+    ) as coder:
+        reply = coder.post("/infill", **body)
+        long = coder.post(
+            "/infill", **body | dict.fromkeys(("input_prefix", "input_suffix"), "z " * 10**5)
+        )
+    core = "2b1a<|im_end|>c" if swapped else "1a<|im_end|>c2b"
+    assert reply["prompt"] == f"4d.py\ne4filename\n{core}3"
+    assert 2000 < long["tokens_evaluated"] < 2100
+
+
+@pytest.mark.parametrize("route", ["/metrics", "/props"])
+def test_a_route_that_is_off_names_its_flag(server, route):
+    response = server.http.request("GET" if route == "/metrics" else "POST", route, json={})
+    assert (response.status_code, f"--{route[1:]}" in response.text) == (501, True)

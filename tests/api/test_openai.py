@@ -43,9 +43,9 @@ def test_the_order_of_a_chat_stream(server):
 def test_a_streamed_completion_is_the_plain_one(server):
     request = REQUEST | {"prompt": "Once", "logprobs": 1}
     (plain,) = server.openai.completions.create(**request).choices
-    chunks = [
-        chunk.choices[0] for chunk in server.openai.completions.create(**request, stream=True)
-    ]
+    # The SDK's type has no room for the null `finish_reason` that OpenAI itself streams.
+    lenient = openai.OpenAI(base_url=server.openai.base_url, api_key="none", http_client=server.openai._client)
+    chunks = [chunk.choices[0] for chunk in lenient.completions.create(**request, stream=True)]
     assert "".join(chunk.text for chunk in chunks) == plain.text
     for name in "tokens", "token_logprobs", "text_offset":
         streamed = [item for chunk in chunks[:-1] for item in getattr(chunk.logprobs, name)]
@@ -92,3 +92,17 @@ def test_an_error_reaches_the_client_with_its_field(server):
     with pytest.raises(openai.BadRequestError) as refusal:
         server.openai.chat.completions.create(**CHAT, top_logprobs=2)
     assert refusal.value.param == "top_logprobs"
+
+
+def test_echo_scores_the_prompt_as_generation_would(server):
+    create = server.openai.completions.create
+    (written,) = create(**REQUEST | {"max_tokens": 150}, prompt=[7], logprobs=2).choices
+    tokens = [7, *(entry["id"] for entry in written.logprobs.content)]
+    request = {"prompt": tokens, "max_tokens": 0, "logprobs": 2, "echo": True}
+    (echoed,) = server.post("/v1/completions", **request)["choices"]
+    assert echoed["text"] == server.post("/detokenize", tokens=tokens)["content"]
+    assert echoed["logprobs"]["token_logprobs"] == [None, *written.logprobs.token_logprobs]
+    assert echoed["logprobs"]["top_logprobs"] == [None, *written.logprobs.top_logprobs]
+    chunks = [chunk["choices"][0] for chunk in server.stream("/v1/completions", **request)[:-1]]
+    assert "".join(chunk["text"] for chunk in chunks) == echoed["text"]
+    assert [chunk["logprobs"] for chunk in chunks if chunk["logprobs"]] == [echoed["logprobs"]]

@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import anthropic
 import httpx
 import openai
 
@@ -21,11 +22,12 @@ def run_stretto(*arguments, **options):
 
 @dataclass
 class Server:
-    process: subprocess.Popen
     url: str
     http: httpx.Client
     openai: openai.OpenAI
-    log: list[str]
+    anthropic: anthropic.Anthropic
+    process: subprocess.Popen | None = None
+    log: list[str] | None = None
 
     def post(self, route, **body):
         response = self.http.post(route, json=body)
@@ -38,6 +40,21 @@ class Server:
             assert response.headers["content-type"].startswith("text/event-stream")
             lines = [line[6:] for line in response.iter_lines() if line.startswith("data: ")]
         return [line if line == "[DONE]" else json.loads(line) for line in lines]
+
+
+@contextmanager
+def connected(url, key="none"):
+    """The SDKs are strict: a reply that does not fit their types is an error."""
+    options = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
+    with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
+        clients = (
+            kind(base_url=base, http_client=sdk.DefaultHttpxClient(trust_env=False), **options)
+            for sdk, kind, base in [
+                (openai, openai.OpenAI, f"{url}/v1"),
+                (anthropic, anthropic.Anthropic, url),
+            ]
+        )
+        yield Server(url, http, *clients)
 
 
 @contextmanager
@@ -54,12 +71,9 @@ def serving(*flags):
             else:
                 raise RuntimeError("".join(log))
             reader.start()
-            with httpx.Client(base_url=ready[1], timeout=120, trust_env=False) as http:
-                transport = openai.DefaultHttpxClient(trust_env=False)
-                client = openai.OpenAI(
-                    base_url=f"{ready[1]}/v1", api_key="none", max_retries=0, http_client=transport
-                )
-                yield Server(process, ready[1], http, client, log)
+            with connected(ready[1]) as server:
+                server.process, server.log = process, log
+                yield server
         finally:
             process.terminate()
             try:

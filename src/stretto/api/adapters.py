@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from starlette.responses import Response
 
+from stretto.api.call import Call
 from stretto.api.wire import Json, json_response
 from stretto.chat.adapters import Layer, Scale, VectorScale
 from stretto.chat.options import LoraScales
@@ -17,8 +18,8 @@ from stretto.core.errors import ModelError, RequestError
 from stretto.core.fields import Fields, Text
 
 
-def loras(service: Service) -> Response:
-    adapters, listed = service.adapters, []
+def loras(call: Call) -> Response:
+    service, adapters, listed = call.service, call.service.adapters, []
     for index, (lora, scale) in enumerate(zip(adapters.loras, adapters.scales, strict=True)):
         entry = {"id": index, "path": lora.name, "scale": scale}
         entry |= {"task_name": lora.task_name, "prompt_prefix": lora.prompt_prefix}
@@ -33,30 +34,30 @@ class _LoraBody(Fields):
     body: LoraScales
 
 
-def scale_loras(service: Service, given: Any, tenant: str) -> Response:
-    service.adapters.scale_loras(_LoraBody.parse({"body": given}).body)
+def scale_loras(call: Call) -> Response:
+    call.service.adapters.scale_loras(_LoraBody.parse({"body": call.body}).body)
     return json_response({"success": True})
 
 
-def vectors(service: Service) -> Response:
+def vectors(call: Call) -> Response:
     return json_response(
         [
             {"id": index, "path": str(vector.path), "scale": vector.scale}
             | {"layer_start": vector.first, "layer_end": vector.last, "applied": vector.scale != 0}
-            for index, vector in enumerate(service.adapters.vectors)
+            for index, vector in enumerate(call.service.adapters.vectors)
         ]
     )
 
 
 def _reporting_success(
     change: Callable[[Service, Any], Json | None],
-) -> Callable[[Service, Any, str], Response]:
+) -> Callable[[Call], Response]:
     """These routes have an error body of their own."""
 
     @wraps(change)
-    def handler(service: Service, given: Any, tenant: str) -> Response:
+    def handler(call: Call) -> Response:
         try:
-            return json_response({"success": True, **(change(service, given) or {})})
+            return json_response({"success": True, **(change(call.service, call.body) or {})})
         except (RequestError, ModelError) as error:
             return json_response({"success": False, "error": str(error)}, 400)
 

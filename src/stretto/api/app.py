@@ -1,66 +1,90 @@
 """The table of routes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stretto.api import adapters, embeddings, info, native, openai
+from stretto.api import adapters, embeddings, info, metrics, native, slots, tokens
+from stretto.api.anthropic import routes as anthropic
+from stretto.api.call import Call, Memory
+from stretto.api.errors import error_response
 from stretto.api.guard import Access, Guard
-from stretto.api.wire import HttpError, decode_json, error_response, read_body
+from stretto.api.openai import chat, completions
+from stretto.api.responses import routes as responses
+from stretto.api.wire import HttpError, decode_json, read_body
 from stretto.chat.service import Service
 from stretto.core.errors import StrettoError, UnavailableError, first_line
 
-Reader = Callable[[Service], Response]
-Handler = Callable[[Service, Any, str], ASGIApp]  # takes the decoded body and the tenant
+Handler = Callable[[Call], ASGIApp]
 
-_GET: dict[str, Reader] = {
-    "/health": info.health,
-    "/v1/health": info.health,
-    "/models": info.models,
-    "/v1/models": info.models,
-    "/props": info.props,
+# A path that begins with [/v1] exists with and without it.
+_GET: dict[str, Handler] = {
+    "[/v1]/health": info.health,
+    "[/v1]/models": info.models,
+    "/v1/models/{id:path}": info.model,
+    "[/v1]/props": info.props,
+    "/slots": slots.listing,
+    "/metrics": metrics.report,
     "/lora-adapters": adapters.loras,
     "/control-vectors": adapters.vectors,
+    "[/v1]/responses/{id}": responses.retrieve,
 }
+_DELETE: dict[str, Handler] = {"[/v1]/responses/{id}": responses.delete}
 _POST: dict[str, Handler] = {
-    "/completion": native.completion,
-    "/completions": native.completion,
-    "/v1/completions": openai.completions,
-    "/chat/completions": openai.chat_completions,
-    "/v1/chat/completions": openai.chat_completions,
-    "/tokenize": info.tokenize,
-    "/detokenize": info.detokenize,
-    "/embedding": embeddings.native,
-    "/embeddings": embeddings.native,
-    "/v1/embeddings": embeddings.openai,
-    "/rerank": embeddings.rerank,
-    "/reranking": embeddings.rerank,
-    "/v1/rerank": embeddings.rerank,
-    "/v1/reranking": embeddings.rerank,
+    "/props": info.change_props,
+    "/tokenize": tokens.tokenize,
+    "/detokenize": tokens.detokenize,
+    "/apply-template": tokens.apply_template,
+    "[/v1]/chat/completions/input_tokens": chat.count_tokens,
+    "[/v1]/chat/completions/control": chat.control,
+    "[/v1]/responses/input_tokens": responses.count_tokens,
+    "/v1/messages/count_tokens": anthropic.count_tokens,
+    "/slots/{id}": slots.act,
     "/lora-adapters": adapters.scale_loras,
     "/control-vectors/load": adapters.load_vector,
     "/control-vectors/unload": adapters.unload_vector,
     "/control-vectors/apply": adapters.apply_vectors,
 }
+_QUEUED: dict[str, Handler] = {
+    "/completion": native.completion,
+    "/completions": native.completion,
+    "/infill": native.infill,
+    "/v1/completions": completions.create,
+    "[/v1]/chat/completions": chat.create,
+    "[/v1]/responses": responses.create,
+    "/v1/messages": anthropic.create,
+    "/embedding": embeddings.native,
+    "/embeddings": embeddings.native,
+    "/v1/embeddings": embeddings.openai,
+    "[/v1]/rerank": embeddings.rerank,
+    "[/v1]/reranking": embeddings.rerank,
+}
 
 
 def create_app(access: Access) -> Starlette:
     """Every route answers 503 until `app.state.service` is set."""
-    routes = [Route(path, _get(reader)) for path, reader in _GET.items()]
-    routes += [Route(path, _post(handler), methods=["POST"]) for path, handler in _POST.items()]
+    memory, queue = Memory(), _Queue()
+    tables = (
+        ("POST", _QUEUED, queue),
+        ("POST", _POST, None),
+        ("GET", _GET, None),
+        ("DELETE", _DELETE, None),
+    )
+    routes = [
+        Route(spelling, _Endpoint(handler, memory, waits_in), methods=[method])
+        for method, table, waits_in in tables
+        for path, handler in table.items()
+        for spelling in {path.replace("[/v1]", prefix) for prefix in ("", "/v1")}
+    ]
     middleware = [Middleware(Guard, access)]
-    if access.cors_origins:  # outermost, since a browser's preflight carries no key
-        cors = Middleware(CORSMiddleware, access.cors_origins, ["GET", "POST"], allow_headers=["*"])
-        middleware.insert(0, cors)
     handled = (StrettoError, HTTPException, ClientDisconnect, Exception)
     app = Starlette(
         routes=routes, middleware=middleware, exception_handlers=dict.fromkeys(handled, _on_error)
@@ -69,30 +93,46 @@ def create_app(access: Access) -> Starlette:
     return app
 
 
-def _service(request: Request) -> Service:
-    service: Service | None = request.app.state.service
-    if service is None:
-        raise UnavailableError("Loading model")
-    return service
+class _Queue:
+    """Counts the calls that use the engine. Only the event loop touches it."""
+
+    def __init__(self) -> None:
+        self._calls = 0
+
+    @contextmanager
+    def place(self, service: Service) -> Iterator[None]:
+        limit = service.serving.max_queue
+        if self._calls >= service.model.settings.parallel + limit:
+            raise HttpError(429, f"{limit} calls are waiting, which is the limit of --max-queue")
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
 
 
-def _get(reader: Reader) -> Callable[[Request], Any]:
-    async def endpoint(request: Request) -> Response:
-        return reader(_service(request))
+class _Endpoint:
+    def __init__(self, handler: Handler, memory: Memory, queue: _Queue | None) -> None:
+        self._handler, self._memory, self._queue = handler, memory, queue
 
-    return endpoint
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        if (service := request.app.state.service) is None:
+            raise UnavailableError("Loading model")
+        parameters = {**request.query_params, **request.path_params}
+        call = Call(service, self._memory, scope["tenant"], parameters)
+        if request.method != "POST":
+            return await self._handler(call)(scope, receive, send)
+        body, encoding = await read_body(request), request.headers.get("content-encoding", "")
+        with self._queue.place(service) if self._queue else nullcontext():
+            # Parsing, templates and tokenizing would hold up other callers' streams.
+            response = await asyncio.to_thread(
+                lambda: self._handler(call._replace(body=decode_json(body, encoding)))
+            )
+            return await response(scope, receive, send)
 
 
-def _post(handler: Handler) -> Callable[[Request], Any]:
-    async def endpoint(request: Request) -> ASGIApp:
-        service, body, tenant = _service(request), await read_body(request), request.scope["tenant"]
-        # Parsing, templates and tokenizing would hold up other callers' streams.
-        return await asyncio.to_thread(lambda: handler(service, decode_json(body), tenant))
-
-    return endpoint
-
-
-async def _on_error(request: Request, error: Exception) -> Response:
+async def _on_error(request: Request, error: Exception) -> Any:
     if isinstance(error, HTTPException):
         error = HttpError(error.status_code, f"{error.detail}: {request.method} {request.url.path}")
     if not isinstance(error, StrettoError):

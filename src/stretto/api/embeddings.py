@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field
 from starlette.types import Receive, Scope, Send
 
+from stretto.api.call import Call
 from stretto.api.exchange import hand_over, unless_disconnected
 from stretto.api.wire import Json, json_response
 from stretto.backends.ops import Floats
@@ -48,17 +49,15 @@ class _EmbeddingBody(EmbeddingOptions):
     encoding_format: Literal["float", "base64"] = "float"
 
 
-def _parse(
-    service: Service, given: Any, tenant: str
-) -> tuple[_EmbeddingBody, list[EmbeddingRequest]]:
-    if not service.serves_embeddings:
+def _parse(call: Call) -> tuple[_EmbeddingBody, list[EmbeddingRequest]]:
+    if not (service := call.service).serves_embeddings:
         raise UnsupportedError("this server does not serve embeddings; start it with --embeddings")
-    body = _EmbeddingBody.parse(given)
-    return body, body.requests(service, as_batch(body.input), tenant)
+    body = _EmbeddingBody.parse(call.body)
+    return body, body.requests(service, as_batch(body.input), call.tenant)
 
 
-def native(service: Service, given: Any, tenant: str) -> _Response:
-    body, requests = _parse(service, given, tenant)
+def native(call: Call) -> _Response:
+    service, (body, requests) = call.service, _parse(call)
 
     def report(results: list[Floats]) -> list[Json]:
         finished = (body.finish(rows, service.model.pooling) for rows in results)
@@ -67,8 +66,8 @@ def native(service: Service, given: Any, tenant: str) -> _Response:
     return _Response(service, requests, report)
 
 
-def openai(service: Service, given: Any, tenant: str) -> _Response:
-    body, requests = _parse(service, given, tenant)
+def openai(call: Call) -> _Response:
+    service, (body, requests) = call.service, _parse(call)
     if (pooling := service.model.pooling) == "none":
         raise RequestError(
             None, "pooling is none, so a text has many vectors; use /embedding, or --pooling mean"
@@ -91,15 +90,15 @@ class _RerankBody(Ranking):
     return_text: bool = False
 
 
-def rerank(service: Service, given: Any, tenant: str) -> _Response:
-    body = _RerankBody.parse(given)
-    if not (requests := body.requests(service, tenant)):
+def rerank(call: Call) -> _Response:
+    service, body = call.service, _RerankBody.parse(call.body)
+    if not (requests := body.requests(service, call.tenant)):
         raise RequestError("documents", "there are none")
 
     def report(results: list[Floats]) -> Any:
         scores = enumerate(float(rows[0, 0]) for rows in results)
         best = sorted(scores, key=lambda scored: -scored[1])[: body.top_n]
-        if given.get("documents") is not None:
+        if "documents" in call.fields:
             ranked = [{"index": index, "relevance_score": score} for index, score in best]
             return _listing(service, requests) | {"results": ranked}
         return [  # the dialect of Text Embeddings Inference

@@ -1,121 +1,133 @@
 """Runs requests for an HTTP caller, streamed or not, and cancels them when the caller leaves."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
 from stretto.api.bodies import GenerationBody
+from stretto.api.errors import error_response, native_error
 from stretto.api.exchange import hand_over, unless_disconnected
-from stretto.api.wire import Json, describe_error, encode_json, error_response, json_response
-from stretto.engine.engine import Engine
-from stretto.engine.messages import Event, Failed, Finished, Request, Token
+from stretto.api.wire import Json, encode_json, json_response
+from stretto.core.errors import StrettoError
+from stretto.engine.engine import Engine, Ticket
+from stretto.engine.messages import Event, Failed, Finished, Progress, PromptScores, Request, Token
+
+Update = Progress | PromptScores | Token | Finished
+Frame = Json | bytes  # an event of a stream, or what is sent as it is
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
 
 
-@dataclass
-class Choice:
-    """One of the replies to a call, as far as it has come."""
+class Dialect(ABC):
+    """How a route writes one call's events. `index` is the number of a request in the call."""
 
-    index: int
-    request: Request
-    tokens: list[Token] = field(default_factory=list)
-    ending: Finished | None = None
+    names_events = False  # with a line of its own for their type
 
-    @property
-    def text(self) -> str:
-        return "".join(token.text for token in self.tokens)
+    def opening(self) -> Iterable[Frame]:
+        return ()
 
-    @property
-    def finished(self) -> Finished:
-        assert self.ending
-        return self.ending
+    @abstractmethod
+    def chunks(self, index: int, update: Update) -> Iterable[Frame]: ...
 
+    def closing(self) -> Iterable[Frame]:
+        return ()
 
-class Dialect(Protocol):
-    """How a route writes one call's events."""
+    def keep_alive(self) -> Frame:
+        return b":\n\n"
 
-    def whole(self, choices: Sequence[Choice]) -> Any: ...
+    def failure(self, error: StrettoError) -> Frame:
+        return native_error(error)
 
-    def chunks(self, choice: Choice, event: Token | Finished) -> Iterator[Json]: ...
-
-    def closing(self, choices: Sequence[Choice]) -> Iterator[Json | str]: ...
+    @abstractmethod
+    def whole(self) -> Any:
+        """The reply that is not streamed, once all events have passed through `chunks`."""
 
 
 class GenerationResponse:
     """An ASGI response. A reply that is not streamed is the same events, collected."""
 
     def __init__(
-        self, engine: Engine, body: GenerationBody, requests: list[Request], dialect: Dialect
+        self, engine: Engine, body: GenerationBody, requests: Sequence[Request], dialect: Dialect
     ) -> None:
-        self._engine, self._body, self._dialect = engine, body, dialect
-        self._choices = [Choice(index, request) for index, request in enumerate(requests)]
-        self._events: asyncio.Queue[tuple[Choice, Event]] = asyncio.Queue()
+        self._engine, self._body, self._requests, self._dialect = engine, body, requests, dialect
+        self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
+        self._collected: list[tuple[int, Update]] = []
+        self.tickets: list[Ticket] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         loop = asyncio.get_running_loop()
         with ExitStack() as cleanup:
-            for choice in self._choices:
-                sink = partial(self._sink, loop, choice)
-                cleanup.callback(self._engine.submit(choice.request, sink, choice.index))
+            cleanup.callback(self.tickets.clear)
+            for index, request in enumerate(self._requests):
+                ticket = self._engine.submit(request, partial(self._sink, loop, index), index)
+                self.tickets.append(ticket)
+                cleanup.callback(ticket.cancel)
             answer = (
                 self._stream(send) if self._body.stream else self._collect(scope, receive, send)
             )
             await unless_disconnected(answer, receive)
 
-    def _sink(self, loop: asyncio.AbstractEventLoop, choice: Choice, event: Event) -> None:
+    def _sink(self, loop: asyncio.AbstractEventLoop, index: int, event: Event) -> None:
         """On the engine's thread. Waking the event loop would take a core from the next step."""
-        if isinstance(event, Token) and not self._body.stream:
-            choice.tokens.append(event)
-        else:
-            hand_over(loop, self._events.put_nowait, (choice, event))
+        if not self._body.stream and not isinstance(event, Failed):
+            self._collected.append((index, event))
+        if self._body.stream or isinstance(event, Finished | Failed):
+            hand_over(loop, self._events.put_nowait, (index, event))
 
     async def _collect(self, scope: Scope, receive: Receive, send: Send) -> None:
-        for _ in self._choices:
-            choice, event = await self._events.get()
-            if isinstance(event, Failed):
-                return await error_response(event.error)(scope, receive, send)
-            assert isinstance(event, Finished)
-            choice.ending = event
-        response = await asyncio.to_thread(
-            lambda: json_response(self._dialect.whole(self._choices))
-        )
-        return await response(scope, receive, send)
+        def whole() -> Any:
+            for index, update in self._collected:
+                list(self._dialect.chunks(index, update))
+            return json_response(self._dialect.whole())
+
+        for _ in self._requests:
+            if isinstance(ending := (await self._events.get())[1], Failed):
+                return await error_response(ending.error)(scope, receive, send)
+        response = await asyncio.to_thread(whole)
+        await response(scope, receive, send)
+        return None
 
     async def _stream(self, send: Send) -> None:
-        async def write(data: bytes, *, more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": data, "more_body": more})
+        clock, dialect = asyncio.get_running_loop().time, self._dialect
+        patience = max(self._body.sse_ping_interval, 0.1)
+        # From the last write, as tokens that are held back break no silence
+        silence_ends = 0.0
 
-        headers = [
-            (b"content-type", b"text/event-stream; charset=utf-8"),
-            (b"cache-control", b"no-cache"),
-            (b"x-accel-buffering", b"no"),
-        ]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        patience = self._body.sse_ping_interval
-        unfinished = len(self._choices)
+        async def write(frames: Iterable[Frame], *, more: bool = True) -> None:
+            nonlocal silence_ends
+            if (data := b"".join(map(self._encode, frames))) or not more:
+                await send({"type": "http.response.body", "body": data, "more_body": more})
+                silence_ends = clock() + patience
+
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        silence_ends, unfinished = clock() + patience, len(self._requests)
+        await write(dialect.opening())
         while unfinished:
             try:
-                async with asyncio.timeout(max(patience, 0.1) if patience > 0 else None):
-                    choice, event = await self._events.get()
+                async with asyncio.timeout_at(
+                    silence_ends if self._body.sse_ping_interval > 0 else None
+                ):
+                    index, event = await self._events.get()
             except TimeoutError:
-                await write(b":\n\n")
+                await write([dialect.keep_alive()])
                 continue
             if isinstance(event, Failed):
-                return await write(_as_event(describe_error(event.error)[1]), more=False)
-            if isinstance(event, Token):
-                choice.tokens.append(event)
-            else:
-                choice.ending, unfinished = event, unfinished - 1
-            if data := b"".join(map(_as_event, self._dialect.chunks(choice, event))):
-                await write(data)
-        return await write(
-            b"".join(map(_as_event, self._dialect.closing(self._choices))), more=False
-        )
+                return await write([dialect.failure(event.error)], more=False)
+            unfinished -= isinstance(event, Finished)
+            await write(dialect.chunks(index, event))
+        return await write(dialect.closing(), more=False)
 
-
-def _as_event(chunk: Json | str) -> bytes:
-    return b"data: " + (chunk.encode() if isinstance(chunk, str) else encode_json(chunk)) + b"\n\n"
+    def _encode(self, frame: Frame) -> bytes:
+        if isinstance(frame, bytes):
+            return frame
+        name = f"event: {frame['type']}\n" if self._dialect.names_events else ""
+        return b"%bdata: %b\n\n" % (name.encode(), encode_json(frame))

@@ -1,111 +1,149 @@
-"""Routes that describe the model, and that translate between its text and its tokens."""
+"""Routes that describe the server and its model."""
 
 import math
 import time
-from typing import Annotated, Any
+from datetime import UTC, datetime
 
-from pydantic import Field
 from starlette.responses import Response
 
-from stretto.api.reports import generation_settings
-from stretto.api.wire import json_response
+from stretto.api import slots
+from stretto.api.call import Call
+from stretto.api.settings_report import generation_settings
+from stretto.api.wire import HttpError, Json, json_response
 from stretto.chat.options import RANDOM_SEED
 from stretto.chat.service import Service
-from stretto.core.errors import UnavailableError
-from stretto.core.fields import Fields
+from stretto.core.errors import UnavailableError, UnsupportedError
 from stretto.core.version import BUILD
-from stretto.engine.messages import Request
 
 _STARTED = int(time.time())
 
 
-def health(service: Service) -> Response:
-    if not service.engine.is_open:
+def health(call: Call) -> Response:
+    if not call.service.engine.is_open:
         raise UnavailableError("the engine has stopped")
-    return json_response({"status": "ok"})
+    if not call.parameters.keys() & {"include_slots", "fail_on_no_slot"}:
+        return json_response({"status": "ok"})
+    # As ik_llama.cpp answers. This route needs no key, so it tells nothing of the requests.
+    listed = slots.describe(call.service, tenant=None)
+    busy = sum(slot["is_processing"] for slot in listed)
+    full = busy == len(listed)
+    report: Json = {"status": "no slot available" if full else "ok"}
+    report |= {"slots_idle": len(listed) - busy, "slots_processing": busy}
+    if "include_slots" in call.parameters and call.service.serving.slots:
+        report["slots"] = listed
+    return json_response(report, 503 if full and "fail_on_no_slot" in call.parameters else 200)
 
 
-def models(service: Service) -> Response:
-    file, name = service.model.file, service.name
-    source = service.model.wiring.source
-    meta = {
-        "vocab_type": service.model.tokenizer.vocab_type,
-        "n_vocab": source.vocabulary,
-        "n_ctx": service.model.context,
-        "n_ctx_train": source.trained_context,
-        "n_embd": source.width,
-        "n_params": sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
-        "size": file.size,
-        "ftype": file.quantization,
-    }
+def models(call: Call) -> Response:
+    service, name = call.service, call.service.name
     abilities = ["completion"] if service.model.layout.causal else []
     if service.serves_embeddings:
         abilities.append("rerank" if service.model.pooling == "rank" else "embedding")
-    entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "stretto"}
-    details = {"format": "gguf", "family": source.family, "quantization_level": meta["ftype"]}
+    family, quantization = service.model.wiring.source.family, service.model.file.quantization
+    details = {"format": "gguf", "family": family, "quantization_level": quantization}
     return json_response(
         {
             "object": "list",
-            "data": [entry | {"aliases": [name], "tags": [], "meta": meta}],
+            "data": [_entry(service)],
             "models": [
                 {"name": name, "model": name, "capabilities": abilities, "details": details}
             ],
+            "has_more": False,
+            "first_id": name,
+            "last_id": name,
         }
     )
 
 
-def props(service: Service) -> Response:
-    model, template = service.model, service.prompts.template
-    params = generation_settings(Request([], service.defaults)) | {"seed": RANDOM_SEED}
+def model(call: Call) -> Response:
+    if call.parameters["id"] not in (call.service.name, *call.service.serving.aliases):
+        raise HttpError(404, f"this server's model is {call.service.name!r}")
+    return json_response(_entry(call.service))
+
+
+def _entry(service: Service) -> Json:
+    """In llama-server's, OpenAI's and Anthropic's terms at once."""
+    file, source = service.model.file, service.model.wiring.source
+    return {
+        "id": service.name,
+        "object": "model",
+        "type": "model",
+        "display_name": service.name,
+        "created": _STARTED,
+        "created_at": datetime.fromtimestamp(_STARTED, UTC).isoformat(),
+        "lifecycle": "active",
+        "owned_by": "llamacpp",  # by which clients know the dialect
+        "aliases": list(service.serving.aliases or [service.name]),
+        "tags": list(service.serving.tags),
+        "max_input_tokens": service.model.context,
+        "meta": {
+            "vocab_type": service.model.tokenizer.vocab_type,
+            "n_vocab": source.vocabulary,
+            "n_ctx": service.model.context,
+            "n_ctx_train": source.trained_context,
+            "n_embd": source.width,
+            "n_params": sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
+            "size": file.size,
+            "ftype": file.quantization,
+        },
+    }
+
+
+def props(call: Call) -> Response:
+    service = call.service
+    model, chat, serving = service.model, service.chat, service.serving
+    params = generation_settings(service.default_request())
+    params["seed"] = serving.defaults.get("seed", -1) % (RANDOM_SEED + 1)
+    for_tools = (
+        {"chat_template_tool_use": chat.tool_template_source} if chat.tool_template_source else {}
+    )
     return json_response(
         {
-            "default_generation_settings": {"params": params, "n_ctx": model.context},
+            "default_generation_settings": params | {"params": params, "n_ctx": model.context},
             "n_ctx": model.context,
             "total_slots": model.settings.parallel,
             "model_alias": service.name,
             "model_name": service.name,
             "model_path": str(model.file.path),
+            "model_ftype": model.file.quantization,
             "modalities": {"vision": False, "audio": False, "video": False},
-            "chat_template": template.source,
-            "bos_token": template.bos_token,
-            "eos_token": template.eos_token,
+            "media_marker": "<__media__>",
+            "chat_template": chat.template.source,
+            **for_tools,
+            "chat_template_caps": _capabilities(chat.abilities),
+            "chat_format": chat.format_name,
+            "bos_token": chat.template.bos_token,
+            "eos_token": chat.template.eos_token,
+            "system_prompt": serving.defaults.get("system_prompt", ""),
+            "endpoint_slots": serving.slots,
+            "endpoint_props": serving.props,
+            "endpoint_metrics": serving.metrics,
+            "ui": False,
+            "ui_settings": {},
+            "cors_proxy_enabled": False,
             "build_info": BUILD,
             "is_sleeping": False,
         }
     )
 
 
-class _TokenizeBody(Fields):
-    content: Any = ""
-    add_special: bool = False
-    parse_special: bool = True
-    with_pieces: bool = False
+def _capabilities(abilities: dict[str, bool]) -> Json:
+    """What a template lacks is made up for, so clients may send all of these."""
+    always = (
+        "system_role",
+        "tools",
+        "tool_calls",
+        "parallel_tool_calls",
+        "string_content",
+        "typed_content",
+    )
+    return {f"supports_{name}": True for name in always} | {
+        "supports_preserve_reasoning": abilities["reasoning"]
+    }
 
 
-def tokenize(service: Service, given: Any, tenant: str) -> Response:
-    body, tokenizer = _TokenizeBody.parse(given), service.model.tokenizer
-    tokens = service.prompts.tokenize("content", body.content, parse_control=body.parse_special)
-    service.model.check_tokens("content", tokens)
-    if body.add_special:
-        tokens = tokenizer.with_special(tokens)
-    if not body.with_pieces:
-        return json_response({"tokens": tokens})
-    pieces = [{"id": token, "piece": _text_or_bytes(tokenizer.piece(token))} for token in tokens]
-    return json_response({"tokens": pieces})
-
-
-def _text_or_bytes(piece: bytes) -> str | list[int]:
-    try:
-        return piece.decode()
-    except UnicodeDecodeError:
-        return list(piece)
-
-
-class _DetokenizeBody(Fields):
-    tokens: Annotated[list[int], Field(fail_fast=True)] = Field(default_factory=list)
-
-
-def detokenize(service: Service, given: Any, tenant: str) -> Response:
-    tokens = _DetokenizeBody.parse(given).tokens
-    service.model.check_tokens("tokens", tokens)
-    return json_response({"content": service.model.tokenizer.decode(tokens, keep_prefix=True)})
+def change_props(call: Call) -> Response:
+    """As in llama-server, there is none that can be changed."""
+    if not call.service.serving.props:
+        raise UnsupportedError("to use this route, start the server with --props")
+    return json_response({"success": True})

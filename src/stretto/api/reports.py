@@ -1,11 +1,13 @@
 """Parts of a reply that look the same in every dialect."""
 
 import math
-from dataclasses import fields
+from collections.abc import Iterable
 
 from stretto.api.wire import Json
-from stretto.engine.messages import Request, Token, Usage
+from stretto.engine.messages import Progress, Token, Usage
 from stretto.weights.tokenizer import Tokenizer
+
+_LOG_OF_ZERO = -3.4028234663852886e38  # the lowest float32
 
 
 def timings(usage: Usage) -> Json:
@@ -28,30 +30,39 @@ def _rates(prefix: str, steps: int, seconds: float) -> Json:
     }
 
 
-def probabilities(tokens: list[Token], tokenizer: Tokenizer) -> list[Json]:
-    def entry(token: int, logprob: float | None) -> Json:
-        piece = tokenizer.piece(token)
-        text = piece.decode(errors="ignore")
-        return {"id": token, "token": text, "bytes": list(piece), "logprob": logprob}
+def progress(update: Progress) -> Json:
+    counts = {"total": update.total, "cache": update.cached, "processed": update.computed}
+    return {"prompt_progress": counts | {"time_ms": round(update.seconds * 1000)}}
 
+
+def probabilities(tokens: Iterable[Token], tokenizer: Tokenizer) -> list[Json]:
     return [
-        entry(token.id, token.logprob) | {"top_logprobs": [entry(*a) for a in token.alternatives]}
+        probability(
+            tokenizer, token.id, token.logprob, token.alternatives, after_chain=token.after_chain
+        )
         for token in tokens
     ]
 
 
-def generation_settings(request: Request, *, stream: bool = False) -> Json:
-    sampling = request.sampling
-    limit = -1 if request.max_tokens is None else request.max_tokens
-    return {field.name: getattr(sampling, field.name) for field in fields(sampling)} | {
-        "logit_bias": [
-            {"token": token, "bias": bias if math.isfinite(bias) else None}
-            for token, bias in sampling.logit_bias.items()
-        ],
-        "n_predict": limit,
-        "max_tokens": limit,
-        "stop": request.stop,
-        "n_probs": request.top_logprobs or 0,
-        "stream": stream,
-        "samplers": ["penalties", "top_k", "top_p", "min_p", "temperature"],
-    }
+def probability(
+    tokenizer: Tokenizer,
+    token: int,
+    logprob: float | None,
+    alternatives: Iterable[tuple[int, float]],
+    *,
+    after_chain: bool = False,
+) -> Json:
+    own, others = ("prob", "top_probs") if after_chain else ("logprob", "top_logprobs")
+
+    def entry(token: int, logprob: float | None) -> Json:
+        piece = tokenizer.piece(token)
+        if logprob is not None:
+            logprob = math.exp(logprob) if after_chain else max(logprob, _LOG_OF_ZERO)
+        return {
+            "id": token,
+            "token": piece.decode(errors="ignore"),
+            "bytes": list(piece),
+            own: logprob,
+        }
+
+    return entry(token, logprob) | {others: [entry(*other) for other in alternatives]}

@@ -1,24 +1,22 @@
-"""JSON bodies in, JSON and errors out."""
+"""JSON bodies in, and JSON out."""
 
 import json
+import math
+import secrets
+import zlib
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stretto.core.errors import (
-    ContextExceededError,
-    RequestError,
-    StrettoError,
-    UnavailableError,
-    UnsupportedError,
-)
+from stretto.core.errors import RequestError, StrettoError
 
 Json = dict[str, Any]
 
 LARGEST_BODY = 32 * 2**20
+DEEPEST_BODY = 128
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _SLICE = 16
 
 
@@ -30,44 +28,84 @@ class HttpError(StrettoError):
         self.status = status
 
 
-_ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    500: "server_error",
-    501: "not_supported_error",
-    503: "unavailable_error",
-}
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(16)
 
 
 async def read_body(request: Request) -> bytes:
-    too_large = HttpError(413, f"the body is larger than the limit of {LARGEST_BODY >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
-        raise too_large
+        raise _too_large()
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > LARGEST_BODY:
-            raise too_large
+            raise _too_large()
     return bytes(body)
 
 
-def decode_json(body: bytes) -> Any:
-    """Whatever the content type says, since `curl -d` calls everything a form."""
+def decode_json(body: bytes, content_encoding: str = "") -> Any:
+    """Whatever the content type says, since `curl -d` calls everything a form.
+
+    Broken characters are replaced: an agent would send them again on every turn.
+    """
+    body = _inflated(body, content_encoding.strip().lower())
+    too_deep = RequestError("body", f"it is nested more deeply than the limit of {DEEPEST_BODY}")
     try:
-        return json.loads(body)
+        value = json.loads(body.decode(json.detect_encoding(body), "replace"), strict=False)
     except RecursionError:
-        raise RequestError("body", "it is nested too deeply") from None
+        raise too_deep from None
     except ValueError as error:
         raise RequestError("body", f"it is not valid JSON ({error})") from None
+    if body.count(b"[") + body.count(b"{") > DEEPEST_BODY and _depth(value) > DEEPEST_BODY:
+        raise too_deep
+    return value
 
 
 def encode_json(value: Any) -> bytes:
-    return _ENCODER.encode(value).encode(errors="replace")
+    try:
+        text = _ENCODER.encode(value)
+    except ValueError:
+        text = _ENCODER.encode(_finite(value))
+    return text.encode(errors="replace")
 
 
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(_encode_in_slices(value), status, media_type="application/json")
+
+
+def _too_large() -> HttpError:
+    return HttpError(413, f"the body is larger than the limit of {LARGEST_BODY >> 20} MiB")
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise HttpError(415, f"the Content-Encoding {encoding[:40]!r} is not supported; use gzip")
+    try:
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, LARGEST_BODY + 1)
+    except zlib.error:
+        raise RequestError("body", f"it is not valid {encoding}") from None
+    if len(body) > LARGEST_BODY:
+        raise _too_large()
+    return body
+
+
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, and llama-server writes null for it."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _encode_in_slices(value: Any) -> bytes:
@@ -81,33 +119,3 @@ def _encode_in_slices(value: Any) -> bytes:
         return b"[%b]" % b",".join(map(_encode_in_slices, value))
     slices = (value[start : start + _SLICE] for start in range(0, len(value), _SLICE))
     return b"[%b]" % b",".join(encode_json(part)[1:-1] for part in slices)
-
-
-def describe_error(error: StrettoError) -> tuple[int, Json]:
-    """The status and the body."""
-    extra: Json = {}
-    match error:
-        case ContextExceededError():
-            status = 400
-            extra = {
-                "type": "exceed_context_size_error",
-                "n_prompt_tokens": error.prompt_tokens,
-                "n_ctx": error.context,
-            }
-        case RequestError():
-            status, extra = 400, {"param": error.field}
-        case HttpError():
-            status = error.status
-        case UnsupportedError():
-            status = 501
-        case UnavailableError():
-            status = 503
-        case _:
-            status = 500
-    kind = _ERROR_TYPES.get(status, "invalid_request_error")
-    return status, {"error": {"code": status, "message": str(error), "type": kind, **extra}}
-
-
-def error_response(error: StrettoError) -> Response:
-    status, body = describe_error(error)
-    return json_response(body, status)

@@ -36,6 +36,10 @@ class ContextExceededError(RequestError):
         self.prompt_tokens, self.context = prompt_tokens, context
 
 
+class NotFoundError(RequestError):
+    """A request names something that is not kept, or no longer."""
+
+
 class UnsupportedError(StrettoError):
     """The model cannot do this, or the flag that enables it was not given."""
 

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from stretto.cache.pool import Pool
 from stretto.core.errors import (
@@ -23,15 +24,21 @@ from stretto.sampling.sampler import banned_tokens
 
 _CLOSED = "the model has been closed"
 
-Cancel = Callable[[], None]
+
+class Ticket(NamedTuple):
+    """A request that has been started. Any thread may use it."""
+
+    cancel: Callable[[], None]
+    end_reasoning: Callable[[], object]
 
 
 class Engine:
     def __init__(self, model: Model) -> None:
         self._model, layout, settings = model, model.layout, model.settings
-        pool = Pool(model.capacity, layout.window)
+        self._pool = pool = Pool(model.capacity, layout.window)
         scheduler = Scheduler(pool, settings.parallel, settings.batch, causal=layout.causal)
         self._loop = StepLoop(model.backend, scheduler)
+        self.status, self._scheduler = self._loop.status, scheduler
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._closing = threading.Lock()  # so that no request slips in behind the last message
         self._open, self._process = True, os.getpid()
@@ -41,6 +48,15 @@ class Engine:
     @property
     def is_open(self) -> bool:
         return self._open
+
+    @property
+    def load(self) -> tuple[int, int]:
+        """How many sequences are running, and how many waiting."""
+        return len(self._scheduler.running), len(self._scheduler.waiting)
+
+    @property
+    def pages_in_use(self) -> int:
+        return self._pool.pages.size - self._pool.pages.free
 
     def check(self, request: Request) -> None:
         if not self._model.layout.causal:
@@ -63,17 +79,19 @@ class Engine:
             raise ContextExceededError(len(request.prompt), self._model.context, field, remedy)
         self._model.check_tokens(field, request.prompt)
 
-    def submit(self, request: Request, sink: Sink, turn: int = 0) -> Cancel:
-        """Start a request, and return the function that cancels it.
+    def submit(self, request: Request, sink: Sink, turn: int = 0) -> Ticket:
+        """The sink is called on the engine's thread, so it must neither block nor raise.
 
-        The sink is called on the engine's thread, so it must neither block nor raise.
         `turn` counts the requests of one call, which queue in turn with those of other calls.
         """
         self.check(request)
-        return self._start(Generation(request, sink, self._model, turn))
+        generation = Generation(request, sink, self._model, turn)
+        return Ticket(self._start(generation), generation.end_reasoning)
 
-    def embed(self, request: EmbeddingRequest, sink: EmbeddingSink, turn: int = 0) -> Cancel:
-        """Like `submit`. The sink is called once."""
+    def embed(
+        self, request: EmbeddingRequest, sink: EmbeddingSink, turn: int = 0
+    ) -> Callable[[], None]:
+        """Like `submit`. The sink is called once, unless the function returned cancels it."""
         self.check_embedding(request)
         return self._start(Embedding(request, sink, self._model, turn))
 
@@ -83,7 +101,7 @@ class Engine:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _start(self, job: Job) -> Cancel:
+    def _start(self, job: Job) -> Callable[[], None]:
         if os.getpid() != self._process:
             raise UnavailableError(
                 "a model's threads do not survive a fork; load it in this process"

@@ -13,6 +13,7 @@ from stretto.core.batch import Copies, Span, Traits
 # While anyone is waiting for a next token, a step reads at most this many tokens of prompts.
 # That is enough for the kernels to run near full speed.
 SHARED_STEP_TOKENS = 64
+_MOST_LOGIT_ROWS = 64  # of one span, as each is as wide as the vocabulary
 
 _place = attrgetter("place")
 
@@ -29,7 +30,8 @@ class Sequence:
     place: tuple[int, int] = (0, 0)  # in the queue
     computed: int = 0
     lease: Lease | None = None
-    slot: int = -1
+    slot: int = -1  # the latest that it had
+    pinned: bool = False  # it waits for that slot
 
     @property
     def pending(self) -> int:
@@ -105,15 +107,19 @@ class Scheduler:
                 self.preempt(self.running[-1])
 
     def _admit(self) -> list[Sequence]:
-        admitted = []
-        while self.waiting and self._may_start(sequence := self.waiting[0]):
+        admitted, index = [], 0
+        while index < len(self.waiting) and self._may_start(sequence := self.waiting[index]):
+            taken = {other.slot for other in self.running}
+            if sequence.pinned and sequence.slot in taken:
+                index += 1
+                continue
             sequence.lease = self._pool.acquire(sequence.tokens, sequence.tree)
             if not sequence.lease:
                 break
             sequence.computed = sequence.lease.cached
-            taken = {other.slot for other in self.running}
-            sequence.slot = next(slot for slot in range(len(taken) + 1) if slot not in taken)
-            self.running.append(self.waiting.pop(0))
+            if sequence.slot < 0 or sequence.slot in taken:
+                sequence.slot = next(slot for slot in count() if slot not in taken)
+            self.running.append(self.waiting.pop(index))
             self._round = max(self._round, sequence.place[0])
             admitted.append(sequence)
         return admitted
@@ -142,6 +148,8 @@ class Scheduler:
     def _work(self, sequence: Sequence, most: int) -> Work:
         lease, start = sequence.lease, sequence.computed
         assert lease
+        if sequence.every_row and not sequence.traits.embeds:
+            most = min(most, _MOST_LOGIT_ROWS)
         end = self._pool.prepare(lease, start, start + most)
         span = Span(
             sequence.tokens[start:end],

@@ -43,6 +43,11 @@ class GenerationConfig(_SpecialTokens):
     min_p: float | None = None
     repetition_penalty: PositiveFloat | None = None
     penalty_last_n: int | None = None
+    xtc_probability: float | None = None
+    xtc_threshold: float | None = None
+    mirostat: int | None = None
+    mirostat_tau: float | None = None
+    mirostat_eta: float | None = None
 
 
 class RopeConfig(Fields):

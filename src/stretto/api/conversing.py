@@ -1,0 +1,82 @@
+"""From a body in OpenAI's chat form, which every chat dialect translates to, to requests."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from stretto.api.bodies import GenerationBody
+from stretto.api.call import Call
+from stretto.chat.conversation import Conversation
+from stretto.chat.options import MOST_LOGPROBS
+from stretto.chat.service import Service
+from stretto.chat.turn import Turn
+from stretto.core.errors import RequestError
+from stretto.engine.messages import Request
+
+Alternatives = Annotated[int, Field(ge=0, le=MOST_LOGPROBS)]
+
+# Claude Code changes this line of its system prompt with every request, which would defeat the
+# cache. Proxies carry it into the other dialects.
+_BILLING = re.compile(r"^x-anthropic-billing-header:[^\n]*\n*", re.MULTILINE)
+
+
+class ChatBody(GenerationBody, Conversation):
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_billing(cls, given: Any) -> Any:
+        match given:
+            case {"messages": list(messages)}:
+                kept = (_unbilled(message) for message in messages)
+                return given | {"messages": [message for message in kept if message != _GONE]}
+        return given
+
+    @property
+    def alternatives(self) -> int | None:
+        return self.top_logprobs or self.n_probs or 0 if self.logprobs else super().alternatives
+
+    def prepare(self, call: Call) -> tuple[Turn, list[Request]]:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("top_logprobs", "it needs logprobs to be true")
+        turn = call.service.chat.turn(self)
+        constraints = {
+            "grammar": turn.grammar,
+            "reasoning": turn.reasoning,
+            "preserved": turn.preserved,
+        }
+        return turn, self.requests(call.service, [turn.tokens], call.tenant, **constraints)
+
+    def count(self, service: Service) -> int:
+        return len(self.prefixed(service, service.chat.turn(self).tokens))
+
+    @classmethod
+    def single(cls, given: dict[str, Any]) -> Self:
+        """For the dialects that have one reply to a call."""
+        return cls.parse(given | {"n": 1, "n_cmpl": 1, "echo": False, "return_progress": False})
+
+
+_GONE = object()
+
+
+def _unbilled(message: Any) -> Any:
+    match message:
+        case {"role": "system" | "developer", "content": str() | list() as content}:
+            kept = (
+                _BILLING.sub("", content) if isinstance(content, str) else _unbilled_parts(content)
+            )
+            return message | {"content": kept} if kept or not content else _GONE
+    return message
+
+
+def _unbilled_parts(parts: list[Any]) -> list[Any]:
+    kept = []
+    for part in parts:
+        match part:
+            case {"text": str(text)} if _BILLING.search(text):
+                kept += [part | {"text": rest} for rest in [_BILLING.sub("", text)] if rest]
+            case _:
+                kept.append(part)
+    return kept

@@ -1,0 +1,126 @@
+"""/v1/chat/completions"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from starlette.responses import Response
+
+from stretto.api.bodies import GenerationBody
+from stretto.api.call import Call
+from stretto.api.conversing import ChatBody
+from stretto.api.generation import GenerationResponse, Update
+from stretto.api.openai.envelope import Completion
+from stretto.api.reports import probabilities
+from stretto.api.transcript import Block, Change, Transcript
+from stretto.api.wire import Json, json_response
+from stretto.chat.service import Service
+from stretto.chat.turn import Turn
+from stretto.core.fields import Fields
+from stretto.engine.messages import Finished, Request, Token
+
+
+class _ChatBody(ChatBody):
+    reasoning_control: bool = False
+
+
+def create(call: Call) -> GenerationResponse:
+    service, body = call.service, _ChatBody.parse(call.body)
+    asked = call.fields.get("reasoning_format", service.serving.chat.reasoning_format)
+    if body.stream and asked == "deepseek-legacy":
+        body.reasoning_format = "none"
+    turn, requests = body.prepare(call)
+    dialect = _Chat(service, body, requests, turn)
+    response = GenerationResponse(service.engine, body, requests, dialect)
+    if body.reasoning_control:
+        call.memory.controllable[call.tenant, dialect.id] = response
+    return response
+
+
+def count_tokens(call: Call) -> Response:
+    count = ChatBody.parse(call.body).count(call.service)
+    return json_response({"object": "response.input_tokens", "input_tokens": count})
+
+
+class _ControlBody(Fields):
+    id: str
+    action: Literal["reasoning_end"]
+
+
+def control(call: Call) -> Response:
+    response = call.memory.controllable.get((call.tenant, _ControlBody.parse(call.body).id))
+    if not (tickets := list(response.tickets) if response else []):
+        problem = "no running reply has that id and has set reasoning_control"
+        return json_response({"success": False, "message": problem})
+    for ticket in tickets:
+        ticket.end_reasoning()
+    return json_response({"success": True})
+
+
+class _Chat(Completion):
+    whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
+
+    def __init__(
+        self, service: Service, body: GenerationBody, requests: Sequence[Request], turn: Turn
+    ) -> None:
+        super().__init__(service, body, requests)
+        self._transcripts = [Transcript(turn) for _ in requests]
+        self._echo = turn.prefill if body.echo else ""
+
+    def opening(self) -> Iterator[Json]:
+        for index in range(len(self._requests)):
+            yield self._chunk(
+                index, {"delta": {"role": "assistant", "content": self._echo or None}}
+            )
+
+    def _entries(self, index: int, update: Update) -> Iterator[Json]:
+        if not isinstance(update, Token | Finished):
+            yield {"delta": {}}
+            return
+        transcript = self._transcripts[index]
+        deltas = [_delta(transcript, change) for change in transcript.read(update)]
+        entries: list[Json] = [{"delta": delta} for delta in deltas if delta]
+        if isinstance(update, Finished):
+            entries.append({"delta": {}, "finish_reason": self._finish_reason(index)})
+        elif self._reports_logprobs and self._body.stream:
+            entries = entries or [{"delta": {}}]
+            entries[0]["logprobs"] = {"content": probabilities([update], self._tokenizer)}
+        yield from entries
+
+    def _whole_entry(self, index: int) -> Json:
+        transcript = self._transcripts[index]
+        message: Json = {"role": "assistant", "content": self._echo + transcript.joined("answer")}
+        if thoughts := transcript.joined("thought"):
+            message["reasoning_content"] = thoughts
+        if calls := transcript.calls:
+            message |= {
+                "content": message["content"] or None,
+                "tool_calls": [_call(c, c.text) for c in calls],
+            }
+        entry = {"message": message, "finish_reason": self._finish_reason(index)}
+        if self._reports_logprobs:
+            entry["logprobs"] = {"content": probabilities(self._tokens[index], self._tokenizer)}
+        return entry
+
+    def _finish_reason(self, index: int) -> str:
+        reason = self._endings[index].finish_reason
+        return "tool_calls" if reason == "stop" and self._transcripts[index].calls else reason
+
+
+def _call(block: Block, arguments: str) -> Json:
+    function = {"name": block.name, "arguments": arguments}
+    return {"id": block.call_id, "type": "function", "function": function}
+
+
+def _delta(transcript: Transcript, change: Change) -> Json | None:
+    match change.kind, change.block.kind:
+        case "open", "call":
+            return {"tool_calls": [{"index": len(transcript.calls) - 1, **_call(change.block, "")}]}
+        case "grow", "call":
+            return {
+                "tool_calls": [
+                    {"index": len(transcript.calls) - 1, "function": {"arguments": change.text}}
+                ]
+            }
+        case "grow", kind:
+            return {"content" if kind == "answer" else "reasoning_content": change.text}
+    return None

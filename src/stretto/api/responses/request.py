@@ -1,0 +1,141 @@
+"""A Responses body, as a chat body. Items that mean nothing here are left out, not refused."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from stretto.api.call import Call
+from stretto.api.conversing import Alternatives, ChatBody
+from stretto.api.responses.tools import Tools, flat_name
+from stretto.api.wire import Json
+from stretto.chat.options import Limit
+from stretto.core.errors import NotFoundError, RequestError
+from stretto.core.fields import Fields
+
+
+class _Reasoning(Fields):
+    effort: str | None = None
+
+
+class _TextConfig(Fields):
+    format: Json | None = None
+
+
+class _Body(Fields):
+    input: str | list[Any] = Field(default_factory=list)
+    instructions: str = ""
+    previous_response_id: str = ""
+    store: bool = True
+    background: bool = False
+    conversation: Any = None
+    max_output_tokens: Limit | None = None
+    tools: Annotated[list[Json], Field(fail_fast=True)] = Field(default_factory=list)
+    tool_choice: Any = "auto"
+    reasoning: _Reasoning = Field(default_factory=_Reasoning)
+    text: _TextConfig = Field(default_factory=_TextConfig)
+    include: list[Any] = Field(default_factory=list)
+    top_logprobs: Alternatives = 0
+
+
+class Translation:
+    def __init__(self, call: Call) -> None:
+        self.given = given = call.fields
+        body = _Body.parse(given)
+        for name in "background", "conversation":
+            if getattr(body, name):
+                raise RequestError(name, "it is not supported; use previous_response_id")
+        self.items, self.tools, self.store = _items(call, body), Tools(body.tools), body.store
+        if not (messages := _messages(self.items)):
+            raise RequestError("input", "it has no message")
+        system = [{"role": "system", "content": body.instructions}] if body.instructions else []
+        chat = given | {
+            "messages": system + messages,
+            "tools": self.tools.functions or None,
+            "tool_choice": self.tools.choice(body.tool_choice),
+            "logprobs": "message.output_text.logprobs" in body.include or body.top_logprobs > 0,
+        }
+        chat.setdefault("max_tokens", body.max_output_tokens)
+        chat.setdefault("reasoning_effort", body.reasoning.effort)
+        if wanted := body.text.format:
+            nested = wanted.get("type") == "json_schema"
+            chat["response_format"] = (
+                {"type": "json_schema", "json_schema": wanted} if nested else wanted
+            )
+        self.chat = ChatBody.single(chat)
+
+
+def _items(call: Call, body: _Body) -> list[Any]:
+    store, given = call.memory.responses, body.input
+    items = (
+        [{"role": "user", "content": given}]
+        if isinstance(given, str)
+        else store.resolved(call.tenant, given)
+    )
+    if not body.previous_response_id:
+        return items
+    if not (previous := store.get(call.tenant, body.previous_response_id)):
+        raise NotFoundError(
+            "previous_response_id", "no such response is stored; send the whole input"
+        )
+    return [*previous.items, *previous.response["output"], *items]
+
+
+def _messages(items: list[Any]) -> list[Json]:
+    messages: list[Json] = []
+
+    def assistant(*, before: tuple[str, ...] = ()) -> Json:
+        """Adjacent items are one message, as long as they come in a message's order."""
+        latest = messages[-1] if messages else {}
+        if latest.get("role") != "assistant" or any(latest.get(key) for key in before):
+            messages.append({"role": "assistant", "content": []})
+        return messages[-1]
+
+    for item in items:
+        match item:
+            case {"type": "reasoning"}:
+                parts = _parts(item.get("content")) or _parts(item.get("summary"))
+                if thought := "".join(part.get("text", "") for part in parts):
+                    own = assistant(before=("content", "tool_calls"))
+                    own["reasoning_content"] = own.get("reasoning_content", "") + thought
+            case {"type": "function_call" | "custom_tool_call" as kind}:
+                custom = kind == "custom_tool_call"
+                arguments = (
+                    _dumped({"input": item.get("input")}) if custom else item.get("arguments")
+                )
+                function = {"name": flat_name(item), "arguments": arguments}
+                call = {"id": item.get("call_id"), "type": "function", "function": function}
+                assistant().setdefault("tool_calls", []).append(call)
+            case {"type": "function_call_output" | "custom_tool_call_output"}:
+                output = _parts(item.get("output"))
+                messages.append(
+                    {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
+                )
+            case {"role": "assistant"}:
+                assistant()["content"] += _parts(item.get("content"))
+            case {"role": role}:
+                messages.append({"role": role, "content": _parts(item.get("content"))})
+    return messages
+
+
+def _parts(content: Any) -> list[Json]:
+    parts: list[Json] = []
+    for part in content if isinstance(content, list) else [content]:
+        match part:
+            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+                parts.append({"type": "text", "text": text})
+            case {"type": "input_image"}:
+                parts.append({"type": "image_url", "image_url": {"url": part.get("image_url")}})
+            case {"type": "input_file"}:
+                parts.append({"type": "file", "file": {}})
+            case {"type": "input_audio"}:
+                parts.append(part)
+            case {"type": _} | None:
+                pass
+            case _:
+                parts.append({"type": "text", "text": _dumped(part)})
+    return parts
+
+
+def _dumped(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
