@@ -6,12 +6,14 @@ keeps its meaning, a grammar becomes either one lexeme, if it is regular, or a l
 
 import json
 import re
-from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
+from stretto.weights.tokenizer import Tokenizer
+
 MOST_DEPTH = 64  # of parentheses, and of rules within one lexeme
 MOST_REPEATS = 100_000
+MOST_IN_A_ROW = 2000
 
 _WORD = re.compile(
     r"""(?P<space>\s+|\#[^\r\n]*)
@@ -39,9 +41,9 @@ class _Item(NamedTuple):
 _Rules = dict[str, list[list[_Item]]]
 
 
-def gbnf_to_lark(text: str, encode: Callable[[str], list[int]]) -> str:
+def gbnf_to_lark(text: str, tokenizer: Tokenizer) -> str:
     """Raises ValueError, with the place and the reason."""
-    rules = _parse(text, encode)
+    rules = _parse(text, tokenizer)
     uses = {
         name: {item.value for branch in branches for item in branch if item.kind == "rule"}
         for name, branches in rules.items()
@@ -54,7 +56,8 @@ def gbnf_to_lark(text: str, encode: Callable[[str], list[int]]) -> str:
     def written(item: _Item) -> str:
         if item.kind == "text":
             parts = [item.value] if is_lexeme or not item.value else item.value
-            atom = f"({' '.join(json.dumps(part, ensure_ascii=False) for part in parts)})"
+            atom = " ".join(json.dumps(part, ensure_ascii=False) for part in parts)
+            atom = f"({atom})" if item.repeat else atom
         else:
             atom = names[item.value] if item.kind == "rule" else item.value
         return atom + item.repeat
@@ -66,7 +69,7 @@ def gbnf_to_lark(text: str, encode: Callable[[str], list[int]]) -> str:
     return "\n".join([f"start: {names['root']}", *lines])
 
 
-def _parse(text: str, encode: Callable[[str], list[int]]) -> _Rules:
+def _parse(text: str, tokenizer: Tokenizer) -> _Rules:
     """Each group in parentheses becomes a rule of its own."""
     rules: _Rules = {}
     open_rules: list[list[list[_Item]]] = []
@@ -86,6 +89,8 @@ def _parse(text: str, encode: Callable[[str], list[int]]) -> _Rules:
         if not open_rules:
             raise ValueError("expected `name ::=`")
         branch = open_rules[-1][-1]
+        if len(branch) > MOST_IN_A_ROW:
+            raise ValueError(f"a sequence may have at most {MOST_IN_A_ROW} items")
         match kind, word:
             case "name", _:
                 branch.append(_Item("rule", word))
@@ -95,7 +100,7 @@ def _parse(text: str, encode: Callable[[str], list[int]]) -> _Rules:
             case "set", _:
                 branch.append(_Item("set", _set(word)))
             case "token", _:
-                branch.append(_Item("token", _token(word, encode)))
+                branch.append(_Item("token", _token(word, tokenizer)))
             case "repeat", _ if branch:
                 item = branch.pop()
                 branch.append(_repeated(group([[item]]) if item.repeat else item, word))
@@ -148,12 +153,15 @@ def _set(inside: str) -> str:
     return f"/[{'^' * inside.startswith('^')}{''.join(ranges)}]/"
 
 
-def _token(word: str, encode: Callable[[str], list[int]]) -> str:
+def _token(word: str, tokenizer: Tokenizer) -> str:
     text = word.removeprefix("!")
-    tokens = [int(text[2:-2])] if re.fullmatch(r"<\[[0-9]{1,9}]>", text) else encode(text)
+    is_id = re.fullmatch(r"<\[[0-9]{1,9}]>", text)
+    tokens = [int(text[2:-2])] if is_id else tokenizer.encode(text)
     if len(tokens) != 1:
         raise ValueError(f"{text[:40]} is not one token of this model")
-    return f"<[{'^' * word.startswith('!')}{tokens[0]}]>"
+    if word.startswith("!"):  # an end token would leave the grammar unfinished
+        return f"<[^{','.join(map(str, sorted(tokenizer.end_tokens.union(tokens))))}]>"
+    return f"<[{tokens[0]}]>"
 
 
 def _repeated(item: _Item, word: str) -> _Item:

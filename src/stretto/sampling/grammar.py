@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from stretto.core.constraints import Grammar
 from stretto.core.errors import RequestError
+from stretto.sampling.allowance import Allowance
+from stretto.sampling.depth import check_lark
 from stretto.sampling.gbnf import gbnf_to_lark
 from stretto.sampling.lexicon import lexicon_of
 from stretto.sampling.memo import per_tokenizer
@@ -16,6 +18,7 @@ from stretto.sampling.schema import MOST_NESTING, schema_to_lark, with_prepared_
 from stretto.weights.tokenizer import Tokenizer
 
 MOST_CHARACTERS = 2**20
+SECONDS_PER_TOKEN, RESERVE_SECONDS = 0.1, 1.0  # for masks
 
 Mask = NDArray[np.bool_]
 
@@ -23,7 +26,7 @@ Mask = NDArray[np.bool_]
 _HEADER = '%llguidance {"no_forcing": true}\n'
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000,
-    step_max_items=5_000_000,
+    step_max_items=2_000_000,
     step_lexer_fuel=2_000_000,
     verbose_errors=False,
 )
@@ -42,6 +45,7 @@ class Parser:
             raise RequestError(self._field, _one_line(str(error))) from None
         self._matcher = self._start.deep_copy()
         self._mask: Mask | None = None
+        self._allowance = Allowance(SECONDS_PER_TOKEN, RESERVE_SECONDS)
         self.read: list[int] = []
 
     def allows(self, token: int) -> bool:
@@ -55,7 +59,8 @@ class Parser:
     def mask(self) -> Mask:
         """Must not be changed."""
         if self._mask is None:
-            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            with self._allowance.spending(self._field):
+                bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
             self._check()
             self._mask = np.unpackbits(bits, count=len(self._tokenizer), bitorder="little").view(
                 np.bool_
@@ -64,6 +69,7 @@ class Parser:
 
     def accept(self, tokens: Sequence[int]) -> None:
         self._mask = None
+        self._allowance.note_token()
         self.read += tokens
         if tokens and not self._matcher.consume_tokens(list(tokens)):
             self._check()
@@ -84,7 +90,9 @@ class Parser:
 def _compiled(tokenizer: Tokenizer, kind: str, text: str) -> LLMatcher:
     if len(text) > MOST_CHARACTERS:
         raise ValueError(f"it may have at most {MOST_CHARACTERS} characters")
-    definition = LLMatcher.grammar_from_lark(_HEADER + _as_lark(tokenizer, kind, text))
+    lark = _as_lark(tokenizer, kind, text)
+    check_lark(lark)
+    definition = LLMatcher.grammar_from_lark(_HEADER + lark)
     matcher = LLMatcher(lexicon_of(tokenizer).guidance, definition, log_level=0, limits=_LIMITS)
     matcher.compute_bitmask()  # finds a grammar that matches nothing
     if matcher.is_error():
@@ -99,11 +107,11 @@ def _as_lark(tokenizer: Tokenizer, kind: str, text: str) -> str:
         return f"start: /{regex_to_lark(text, 'dw')}/"
     if kind == "lark" or text.lstrip().startswith("%llguidance"):
         return with_prepared_schemas(text)
-    return gbnf_to_lark(text, tokenizer.encode)
+    return gbnf_to_lark(text, tokenizer)
 
 
 def _one_line(error: str) -> str:
     """Without the quotations of the Lark text, which the caller may never have seen."""
-    error = re.sub(r"^at \d+\(\d+\): ", "", re.split(r"\n +\d+ \||<non-verbose/>", error)[0])
+    error = re.sub(r"^(at )?\d+\(\d+\): ", "", re.split(r"\n +\d+ \||<non-verbose/>", error)[0])
     error = re.sub(r"(?s)regex parse error:.*\nerror:", "in a regex:", error)
     return " ".join(error.replace("NoExtensionBias", "no text matches it").split())[:300]

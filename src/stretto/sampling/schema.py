@@ -5,7 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from stretto.sampling.depth import LARK_LITERAL, check_schema
+
 MOST_NESTING = 100  # of JSON objects and arrays
+MOST_PROPERTIES = 1000  # of one object; the time to compile grows with its square
+MOST_SUBSCHEMAS = 10_000
 
 _OPTIONS = {
     "lenient": True,  # keywords and formats that it cannot enforce are ignored
@@ -19,7 +23,7 @@ _COMBINERS = ("allOf", "anyOf", "oneOf")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _WIDEST = 1e18
 _BEYOND_REGULAR = re.compile(r"\(\?<?[=!]|(?<!\\)\\[1-9bBk]")
-_EMBEDDED = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//.*|#.*|/(?:[^/\\\n]|\\.)++/|(%json\s*)(?={)')
+_EMBEDDED = re.compile(LARK_LITERAL + r"|(%json\s*)(?={)")
 
 Schema = dict[str, Any]
 
@@ -46,12 +50,17 @@ def with_prepared_schemas(lark: str) -> str:
 
 def _prepared(root: Schema) -> str:
     _check_nesting(root)
+    check_schema(root)
     schemas = list(_subschemas(root))
+    if len(schemas) > MOST_SUBSCHEMAS:
+        raise ValueError(f"a schema may have at most {MOST_SUBSCHEMAS} schemas within it")
     # Where one object is described in parts, closing a part would forbid the others' properties.
     may_close = not any(map(_is_in_parts, schemas))
     for schema in schemas:
         _repair(schema)
         properties, required = schema.get("properties"), schema.get("required", [])
+        if isinstance(properties, dict) and len(properties) > MOST_PROPERTIES:
+            raise ValueError(f"an object may have at most {MOST_PROPERTIES} properties")
         if may_close and isinstance(properties, dict) and properties:  # as llama.cpp does
             is_complete = all(isinstance(name, str) and name in properties for name in required)
             if is_complete and "minProperties" not in schema:

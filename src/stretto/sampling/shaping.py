@@ -74,5 +74,5 @@ def temperature(alive: Survivors, value: float, spread: float = 0, power: float 
         low, disorder = max(value - spread, 0), min(alive.entropy() / math.log(alive.size), 1)
         value = low + (value + spread - low) * disorder**power
     if value < COLDEST:
-        return alive.at(alive.logits.argmax(keepdims=True))
+        return alive.at(alive.logits.argmax(axis=0, keepdims=True))
     return Survivors(alive.tokens, alive.logits / value)

@@ -1,0 +1,124 @@
+"""Times the sampler chain on a large vocabulary, and what a JSON schema costs a real model."""
+
+import argparse
+import queue
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import gguf
+import numpy as np
+
+from stretto.backends.cpu import CpuBackend
+from stretto.chat.options import Options
+from stretto.chat.service import Service
+from stretto.core.batch import Batch, Span, Traits
+from stretto.core.sampling import SamplingSettings
+from stretto.core.settings import EngineSettings
+from stretto.engine.messages import Failed, Request, Token, Usage
+from stretto.engine.picker import Picker
+from stretto.weights.model_file import ModelFile
+
+VOCABULARY, ROWS = 150_000, 16
+CHAINS = {
+    "default": SamplingSettings(),
+    "repeat penalty": SamplingSettings(repeat_penalty=1.1),
+    "DRY and XTC": SamplingSettings(dry_multiplier=0.8, xtc_probability=0.5),
+    "no top-k": SamplingSettings(top_k=0),
+}
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string"},
+        "age": {"type": "integer"},
+        "role": {"enum": ["keeper", "sailor", "cook"]},
+        "story": {"type": "string"},
+    },
+    "required": ["name", "age", "role", "story"],
+}
+SCHEMA = {"type": "array", "items": PERSON, "minItems": 8}
+PROMPT = "The people of the lighthouse, as JSON, each with a name, an age, a role and a story:\n"
+
+
+def table_backend(folder: Path) -> CpuBackend:
+    """A network that only looks its logits up, so that a step is little more than sampling."""
+    rows = np.random.default_rng(0).normal(0, 3, (ROWS, VOCABULARY)).astype(np.float32)
+    writer = gguf.GGUFWriter(folder / "rows.gguf", "llama")
+    writer.add_tensor("rows", rows)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    table = ModelFile.open(folder / "rows.gguf").tensors["rows"]
+    network = SimpleNamespace(forward=lambda ops: ops.embed(table))
+    return CpuBackend(network, EngineSettings(threads=1))
+
+
+def chain_seconds(backend: CpuBackend, sampling: SamplingSettings, steps: int = 500) -> float:
+    tokenizer = SimpleNamespace(end_tokens=frozenset(), piece=lambda token: b"%d" % token)
+    history, times = list(range(100)), []
+    picker = Picker(Request(list(history), sampling), tokenizer)
+    for step in range(steps):
+        began = time.perf_counter()
+        span = Span([step % ROWS], len(history) - 1, [], 1, traits=Traits(draw=picker.draw))
+        (candidates,) = backend.run(Batch([span]))
+        history.append(picker.pick(candidates, lambda: backend.logits(0), history).token)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def usage_of(service: Service, request: Request) -> Usage:
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    service.engine.submit(request, inbox.put)
+    while isinstance(event := inbox.get(), Token):
+        pass
+    if isinstance(event, Failed):
+        raise event.error
+    return event.usage
+
+
+def compare_decoding(service: Service, tokens: int, rounds: int) -> None:
+    prompt = service.prompts.from_raw(PROMPT)
+
+    def seconds_per_token(seed: int, **options: Any) -> float:
+        given = Options.parse({"n_predict": tokens, "seed": seed, "ignore_eos": True} | options)
+        usage = usage_of(service, service.request(prompt, given))
+        return usage.reply_seconds / (usage.reply_tokens - 1)
+
+    seconds_per_token(0, json_schema=SCHEMA)
+    pairs = [
+        (seconds_per_token(n), seconds_per_token(n, json_schema=SCHEMA)) for n in range(rounds)
+    ]
+    free, bound = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
+    changes = sorted(bound / free - 1 for free, bound in pairs)
+    print(f"decoding, {len(service.model.tokenizer):,} tokens in the vocabulary")
+    print(f"  free {free:.2f} ms a token, under a schema {bound:.2f} ms")
+    spread = f"{changes[0]:+.1%} to {changes[-1]:+.1%}"
+    print(f"  slowdown {statistics.median(changes):+.1%} (median of {rounds} pairs, {spread})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", type=Path, help="a GGUF file, for the schema")
+    parser.add_argument("-t", "--threads", type=int, default=0)
+    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        backend = table_backend(Path(folder))
+        print(f"the chain, {VOCABULARY:,} tokens in the vocabulary, {backend.name}")
+        for name, sampling in CHAINS.items():
+            print(f"  {name:15} {chain_seconds(backend, sampling) * 1000:.3f} ms a token")
+    if arguments.model:
+        settings = EngineSettings(context=1024, threads=arguments.threads)
+        service = Service.load(arguments.model, settings)
+        compare_decoding(service, arguments.tokens, arguments.rounds)
+        service.close()
+
+
+if __name__ == "__main__":
+    main()
