@@ -15,16 +15,19 @@ void each_sum(Body&& body) {
       [&](auto query) { unroll<kVectors<kQueries>>([&](auto vector) { body(query, vector); }); });
 }
 
-template <class Format>
+// Tiles of up to kSmallTile queries have kernels of their own, and so has the full one. Others run
+// in pieces, with the same bits; that spares a seldom used format most of its compile time.
+template <class Format, int kSmallTile = kTileQueries>
 struct Kernels {
   using Page = Sheet<Format>;
   using Element = typename Format::Element;
-  static constexpr int kElements = Format::kElements;
+  static constexpr int kElements = Format::kElements, kBlockElements = Page::kBlockElements;
 
   // Both kernels make one iteration per kVectors vectors of the sheet, and fetch as much.
   template <int kQueries>
   static Prefetcher fetching(Upcoming upcoming) {
-    constexpr size_t kBlockBytes = kElements * sizeof(Element) + Format::kScaled * sizeof(Half);
+    constexpr size_t kBlockBytes =
+        kBlockElements * sizeof(Element) + Format::kScales * sizeof(Half);
     return {upcoming.sheet, divide_up(kVectors<kQueries> * kLanes * kBlockBytes, kCacheBlock),
             upcoming.read_once};
   }
@@ -43,9 +46,9 @@ struct Kernels {
         unroll<kWide>([&](auto vector) {
           const size_t at = slot + vector * kLanes;
           keys[vector] = Format::widen(key_at(page, at, dim), part_of(dim));
-          if (Format::kScaled) {
-            keys[vector] *= load_halves(page.scales + dim / kCacheBlock * kPageTokens + at);
-          }
+          if constexpr (Format::kFifthBitBytes) keys[vector] += key_fifth_bits(page, at, dim);
+          if (Format::kScales > 0) keys[vector] *= load_halves(page.scales_of(dim) + at);
+          if (Format::kScales > 1) keys[vector] += load_halves(page.offsets_of(dim) + at);
         });
         each_sum<kQueries>([&](auto query, auto vector) {
           sums[query][vector] = fma(keys[vector], splat(queries[query][dim]), sums[query][vector]);
@@ -64,9 +67,9 @@ struct Kernels {
     constexpr int kWide = kVectors<kQueries>;
     Prefetcher ahead = fetching<kQueries>(upcoming);
     for (int dim = 0; dim < size; dim += kWide * kLanes) {
-      float scales[kPageTokens];
-      for (int slot = 0; Format::kScaled && slot < kPageTokens; slot += kLanes) {
-        store(scales + slot, load_halves(page.scales + dim / kCacheBlock * kPageTokens + slot));
+      float scales[2 * kPageTokens];  // and offsets
+      for (int i = 0; i < Format::kScales * kPageTokens; i += kLanes) {
+        store(scales + i, load_halves(page.scales_of(dim) + i));
       }
       Floats sums[kQueries][kWide];
       each_sum<kQueries>([&](auto query, auto vector) {
@@ -79,7 +82,11 @@ struct Kernels {
           const size_t offset = vector * kLanes;
           values[vector] =
               Format::widen(value_at(page, slot, dim) + offset % kElements, part_of(dim + offset));
-          if (Format::kScaled) values[vector] *= scales[slot];
+          if constexpr (Format::kFifthBitBytes) {
+            values[vector] += value_fifth_bits(page, slot, dim + offset);
+          }
+          if (Format::kScales > 0) values[vector] *= scales[slot];
+          if (Format::kScales > 1) values[vector] += scales[kPageTokens + slot];
         });
         each_sum<kQueries>([&](auto query, auto vector) {
           const Floats weight = splat((weights[query] + first)[slot]);
@@ -95,21 +102,34 @@ struct Kernels {
   // Keys lie as [block][element][position].
   static Element* key_at(Page page, size_t slot, size_t dim) {
     const size_t element =
-        kElements == kCacheBlock ? dim : dim / kCacheBlock * kElements + dim % kElements;
+        kElements == kCacheBlock ? dim : dim / kCacheBlock * kBlockElements + dim % kElements;
     return page.elements + element * kPageTokens + slot;
   }
 
   // Values lie as [block][position][element], so a pass reads them in order.
   static Element* value_at(Page page, size_t slot, size_t dim) {
-    return page.elements + (dim / kCacheBlock * kPageTokens + slot) * kElements + dim % kElements;
+    return page.elements + (dim / kCacheBlock * kPageTokens + slot) * kBlockElements +
+           dim % kElements;
   }
 
   static int part_of(size_t dim) { return dim % kCacheBlock / kElements; }
 
+  static Floats key_fifth_bits(Page page, size_t slot, size_t dim) {
+    const size_t bit = dim % kCacheBlock;
+    const Element* bytes = key_at(page, slot, dim - bit) + (kElements + bit / 8) * kPageTokens;
+    return to_floats((load_bytes(bytes) >> int(bit % 8) & 1) << 4);
+  }
+
+  static Floats value_fifth_bits(Page page, size_t slot, size_t dim) {
+    const size_t bit = dim % kCacheBlock;
+    const uint32_t bits = load<uint32_t>(value_at(page, slot, dim - bit) + kElements) >> bit;
+    return (splat(int32_t(bits)) & splat(1) << lane_numbers()) != 0 ? splat(16.f) : Floats{};
+  }
+
   static void write_key(std::byte* sheet, int size, int slot, const float* key) {
     const Page page(sheet, size);
     page.encode(key, size, slot, [&](int dim, const auto* block) {
-      for (int i = 0; i < kElements && dim + i < size; i++) {
+      for (int i = 0; i < kBlockElements && (Format::kFifthBitBytes || dim + i < size); i++) {
         key_at(page, slot, dim)[i * kPageTokens] = block[i];
       }
     });
@@ -118,21 +138,31 @@ struct Kernels {
   static void write_value(std::byte* sheet, int size, int slot, const float* value) {
     const Page page(sheet, size);
     page.encode(value, size, slot, [&](int dim, const auto* block) {
-      std::copy_n(block, kElements, value_at(page, slot, dim));
+      std::copy_n(block, kBlockElements, value_at(page, slot, dim));
     });
+  }
+
+  // Calls body(first query, tile), with the tile's size as a constant.
+  template <class Body>
+  static void in_tiles(int count, Body&& body) {
+    if (count == kTileQueries) return body(0, std::integral_constant<int, kTileQueries>{});
+    for (int query = 0; query < count; query += kSmallTile) {
+      with_constant<kSmallTile>(std::min(kSmallTile, count - query),
+                                [&](auto tile) { body(query, tile); });
+    }
   }
 
   static void score(std::byte* sheet, int size, const HeadRow* queries, int count, Scores* scores,
                     int first, Upcoming upcoming) {
-    with_constant<kTileQueries>(count, [&](auto tile) {
-      score_tile<tile>({sheet, size}, size, queries, scores, first, upcoming);
+    in_tiles(count, [&](int query, auto tile) {
+      score_tile<tile>({sheet, size}, size, queries + query, scores + query, first, upcoming);
     });
   }
 
   static void weigh(std::byte* sheet, int size, const Scores* weights, int count, int first,
                     int slots, HeadRow* sums, Upcoming upcoming) {
-    with_constant<kTileQueries>(count, [&](auto tile) {
-      weigh_tile<tile>({sheet, size}, size, weights, first, slots, sums, upcoming);
+    in_tiles(count, [&](int query, auto tile) {
+      weigh_tile<tile>({sheet, size}, size, weights + query, first, slots, sums + query, upcoming);
     });
   }
 
@@ -141,9 +171,15 @@ struct Kernels {
   }
 };
 
-constexpr CacheKernels kCacheFormats[] = {
-    Kernels<F16Cache>::table("f16"), Kernels<BF16Cache>::table("bf16"),
-    Kernels<Q8Cache>::table("q8_0"), Kernels<Q4Cache>::table("q4_0")};
+constexpr CacheKernels kCacheFormats[] = {Kernels<F16Cache>::table("f16"),
+                                          Kernels<BF16Cache>::table("bf16"),
+                                          Kernels<Q8Cache>::table("q8_0"),
+                                          Kernels<CentredCache<4>>::table("q4_0"),
+                                          Kernels<F32Cache, 4>::table("f32"),
+                                          Kernels<OffsetCache<4>, 4>::table("q4_1"),
+                                          Kernels<CentredCache<5>, 4>::table("q5_0"),
+                                          Kernels<OffsetCache<5>, 4>::table("q5_1"),
+                                          Kernels<UnevenCache, 4>::table("iq4_nl")};
 
 }  // namespace
 

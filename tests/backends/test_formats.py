@@ -73,7 +73,21 @@ def as_cached(x, head_size, cache):
     """Each head, padded to whole blocks, through the gguf package's rounding."""
     kind, heads = gguf.GGMLQuantizationType[cache.upper()], x.reshape(-1, head_size)
     padded = np.pad(heads, [(0, 0), (0, -head_size % 32)]).astype(np.float32)
-    return gguf.dequantize(gguf.quantize(padded, kind), kind)[:, :head_size].reshape(x.shape)
+    if cache == "iq4_nl":
+        rounded = as_iq4_nl(padded.reshape(-1, 32)).reshape(padded.shape)
+    else:
+        rounded = gguf.dequantize(gguf.quantize(padded, kind), kind)
+    return rounded[:, :head_size].reshape(x.shape)
+
+
+def as_iq4_nl(blocks):
+    """The gguf package only reads this one: nearest steps, then a fit weighted by the squares."""
+    steps = np.array(gguf.quants.IQ4_NL.kvalues)
+    extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1).astype(float)
+    chosen = steps[np.abs((blocks / extreme * steps[0])[..., None] - steps).argmin(-1)]
+    weighted = blocks.astype(float) ** 2 * chosen
+    scales = (weighted * blocks).sum(1) / (weighted * chosen).sum(1)
+    return scales.astype(np.float16).astype(float)[:, None] * chosen
 
 
 @pytest.mark.parametrize(("keys", "values"), [*zip(CACHE_TYPES, CACHE_TYPES[::-1], strict=True)])
@@ -118,8 +132,10 @@ def test_a_cache_keeps_nan_for_its_own_sequence_only(isa, cache, rng, tensors):
     assert backend.logits(4).tobytes() == clean[4].tobytes()
 
 
-@pytest.mark.parametrize(("cache", "bits"), [("bf16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
-def test_size_of_a_cache(cache, bits, rng, tensors):
+@caches
+def test_size_of_a_cache(cache, rng, tensors):
+    block, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[cache.upper()]]
+    bits = 8 * block_bytes / block
     x = rng.normal(size=(1, 128))
     net = attention(tensors(q=x, k=x, v=x), PagedLayer(2, 64, 64))
     size = cpu(net, cache_type_k=cache, cache_type_v=cache).layout.page_bytes
