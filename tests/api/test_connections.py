@@ -1,15 +1,27 @@
-"""Callers that leave, keys, origins, and the life of the process."""
+"""Callers that leave, keys, origins, ways to listen, and the life of the process."""
 
+import asyncio
 import http.client
 import json
+import shutil
 import signal
+import socket
+import ssl
+import subprocess
 import time
 from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
+import httpx
 import psutil
 import pytest
 from support.models import TINY
 from support.server import serving
+
+from stretto.api.guard import Access
+from stretto.api.listener import listening
+from stretto.api.site import Site
+from stretto.core.errors import StrettoError
 
 # Hours of work, so a later request is answered only if this one has been dropped.
 ENDLESS = {"prompt": [7] * 40, "ignore_eos": True}
@@ -51,14 +63,43 @@ def test_idle_threads_are_all_asleep(one_slot):
         assert any(thread.status() == "sleeping" or time.sleep(0.03) for _ in range(20))
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
-def test_a_signal_ends_streams_with_an_error_and_then_the_process(number, status):
+def await_refusal(server):
+    for _ in range(600):
+        try:
+            socket.create_connection(("127.0.0.1", urlsplit(server.url).port)).close()
+        except ConnectionError:
+            return
+        time.sleep(0.05)
+    raise AssertionError("it still accepts connections")
+
+
+@pytest.mark.parametrize(
+    ("signals", "status"), [([signal.SIGTERM, signal.SIGTERM], 0), ([signal.SIGINT], 130)]
+)
+def test_ctrl_c_or_a_second_signal_ends_streams_with_an_error(signals, status):
     with serving(*ONE_SLOT) as server, pending(server, stream=True) as connection:
         response = connection.getresponse()
         response.readline()
-        server.process.send_signal(number)
+        for number in signals:
+            server.process.send_signal(number)
+            await_refusal(server)
         assert b'"unavailable_error"' in response.read().strip().splitlines()[-1]
         assert server.process.wait(30) == status
+
+
+def test_sigterm_lets_open_requests_finish():
+    with serving(*ONE_SLOT) as server, pending(server, stream=True) as first:
+        running = first.getresponse()
+        running.readline()
+        with pending(server, stream=True, n_predict=5, sse_ping_interval=0.1) as second:
+            queued = second.getresponse()
+            server.process.terminate()
+            await_refusal(server)
+            running.close()
+            first.close()
+            last = json.loads(queued.read().strip().splitlines()[-1].removeprefix(b"data: "))
+        assert last["tokens_predicted"] == 5
+        assert server.process.wait(30) == 0
 
 
 def test_each_key_opens_the_server_and_has_its_own_prefixes():
@@ -92,14 +133,127 @@ def test_local_names_and_the_own_origin_pass(server):
         assert server.http.get("/props", headers=headers).status_code == 200
 
 
-def test_flags_admit_pages_and_host_names():
-    flags = "--cors-origins", "http://page.test", "--allowed-hosts", "box.test"
-    with serving("-m", TINY, *flags) as server:
-        headers = {"Origin": "http://page.test", "Host": "BOX.test:80"}
-        preflight = headers | {"Access-Control-Request-Method": "POST"}
-        for response in (
-            server.http.options("/completion", headers=preflight),
-            server.http.get("/props", headers=headers),
-        ):
-            assert response.status_code == 200
-            assert response.headers["access-control-allow-origin"] == "http://page.test"
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "public/guide").mkdir(parents=True)
+    (folder / "public/index.html").write_text("<p>home")
+    (folder / "public/guide/index.html").write_text("<p>guide")
+    (folder / "keys").write_text("plum\r\npear", encoding="utf-16")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(folder):
+    flags = "--api-prefix", "/llm/", "--path", folder / "public", "--api-key-file", folder / "keys"
+    flags += "--cors-origins", "http://page.test/,localhost", "-to", 1, "--log-file", folder / "log"
+    with serving("-m", TINY, "-t", 1, "-v", *flags) as server:
+        yield server
+
+
+KEY = {"Authorization": "Bearer pear"}
+
+
+def test_a_prefix_moves_every_route_and_health_needs_no_key(site):
+    assert site.url.endswith("/llm")
+    assert site.http.get("/health").status_code == 200
+    assert site.http.get("/props").status_code == 401
+    assert site.http.post("/tokenize", json={"content": "a"}, headers=KEY).json()["tokens"]
+    for outside in "/props", "/llmprops":
+        response = site.http.get(site.url.removesuffix("/llm") + outside, headers=KEY)
+        assert response.status_code == 404
+        assert "--api-prefix" in response.text
+
+
+def test_static_files_need_no_key_and_stay_in_their_folder(site):
+    assert site.http.get("/").text == "<p>home"
+    assert site.http.get("/guide", follow_redirects=True).text == "<p>guide"
+    assert site.http.get("/", headers={"Origin": "http://other.test"}).status_code == 403
+    for path in "/absent", "/%2e%2e/keys", "/%00", "/" + "x" * 5000:
+        assert site.http.get(path, headers=KEY).status_code == 404
+
+
+@pytest.mark.parametrize("origin", ["http://page.test", "http://localhost:5173", "https://[::1]"])
+def test_named_and_local_pages_may_call(site, origin):
+    asking = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
+    preflight = site.http.options("/props", headers=asking)
+    assert (preflight.status_code, preflight.text) == (200, "")
+    assert preflight.headers["access-control-allow-methods"] == "GET, POST, DELETE, OPTIONS"
+    assert preflight.headers["access-control-allow-headers"] == "authorization"
+    for response in preflight, site.http.get("/props", headers={"Origin": origin} | KEY):
+        assert response.status_code == 200
+        assert response.headers["access-control-allow-origin"] == origin
+
+
+@pytest.mark.parametrize("origin", ["http://localhost.page.test", "null", "https://page.test"])
+def test_other_pages_may_not(site, origin):
+    response = site.http.options("/props", headers={"Origin": origin})
+    assert response.status_code == 403
+    assert "--cors-origins" in response.text
+    assert "access-control-allow-origin" not in response.headers
+
+
+def test_a_body_that_stalls_times_out(site):
+    with closing(http.client.HTTPConnection(urlsplit(site.url).netloc, timeout=60)) as connection:
+        connection.request("POST", "/llm/completion", "{", {"Content-Length": "9"} | KEY)
+        response = connection.getresponse()
+        assert response.status == 408
+        assert b"--timeout" in response.read()
+
+
+def test_a_caller_that_stops_reading_is_dropped(caplog):
+    async def reply(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        raise AssertionError("the reply went on")
+
+    app = Site(timeout=0.01).around(reply, Access())
+    scope = {"type": "http", "method": "POST", "path": "/", "headers": []}
+    asyncio.run(app(scope, None, lambda _: asyncio.Event().wait()))
+    assert "--timeout" in caplog.text
+
+
+def test_the_log_has_a_line_for_each_request_and_no_key(site, folder):
+    site.http.get("/v1/models?key=pear", headers=KEY)
+    site.http.get("/health")
+    log = (folder / "log").read_text()
+    assert "GET /llm/v1/models 200 in " in log
+    assert "pear" not in log
+
+
+def test_several_hosts_and_a_unix_socket(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    with socket.socket(socket.AF_UNIX) as crashed:
+        crashed.bind("llm.sock")
+    flags = "--host", "127.0.0.1,llm.sock", "--allowed-hosts", "box.test"
+    with serving("-m", TINY, "-t", 1, *flags) as server:
+        assert server.http.get("/props", headers={"Host": "BOX.test:80"}).status_code == 200
+        with httpx.Client(transport=httpx.HTTPTransport(uds="llm.sock"), trust_env=False) as local:
+            assert local.get("http://localhost/health").status_code == 200
+        with pytest.raises(StrettoError, match="in use"), listening(["llm.sock"], 0, False):
+            pass
+    assert not (tmp_path / "llm.sock").exists()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_tls(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+    ]
+    command += ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    trusting = ssl.create_default_context(cafile=certificate)
+    flags = "--ssl-key-file", key, "--ssl-cert-file", certificate
+    with serving("-m", TINY, "-t", 1, *flags) as server:
+        assert server.url.startswith("https://")
+        with httpx.Client(base_url=server.url, verify=trusting, trust_env=False) as client:
+            reply = client.post("/completion", json=ENDLESS | {"n_predict": 2})
+            assert reply.json()["tokens_predicted"] == 2

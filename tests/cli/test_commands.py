@@ -27,7 +27,10 @@ def one_line_of(result):
         (["serve", "-m", TINY, "-ctk", "q3"], "-ctk"),
         (["serve", "-m", TINY, "--api-key", ""], "--api-key: must not be empty"),
         (["serve"], "-m"),
-        (["chat", "-m", TINY, "--temp", "nan"], "temperature"),
+        (["chat", "-m", TINY, "--temp", "nan"], "--temp"),
+        (["serve", "-m", "absent.gguf", "--repeat-penalty", 0], "--repeat-penalty"),
+        (["serve", "-m", "absent.gguf", "--ssl-cert-file", TINY], "--ssl-cert-file"),
+        (["serve", "-m", TINY, "--log-file", FIXTURE], "--log-file"),
         (["convert", "x" * 300], "too long"),
         (["convert", "maker/model:Q8_0"], "--outtype"),
         (["convert", "absent"], "not a folder"),
@@ -62,6 +65,15 @@ def test_chat_remembers_the_conversation_until_it_is_cleared():
     one, two = replies("one"), replies("two")
     assert replies("one", "/clear", "two", "/exit", "three") == one + two
     assert replies("one", "two").removeprefix(one) != two
+
+
+def test_chat_takes_a_template_and_a_grammar(tmp_path):
+    (tmp_path / "template").write_text("{{ messages[-1].content }}")
+    flags = "--chat-template-file", tmp_path / "template", "--temp", 0, "-n", 8, "-t", 1
+    with stretto.LLM(TINY, threads=1) as llm:
+        expected = llm.complete("Once", temperature=0, max_tokens=8, grammar="root ::= [a-z]+").text
+    result = run_stretto("chat", "-m", TINY, *flags, "--grammar", "root ::= [a-z]+", input="Once")
+    assert result.stdout == f"{expected}\n", result.stderr
 
 
 def test_bench():

@@ -7,7 +7,7 @@ from support.models import TINY, tiny_variant
 
 from stretto.chat.abilities import template_abilities
 from stretto.chat.template import CHATML, ChatTemplate
-from stretto.cli.flags import build_parser
+from stretto.cli.flags.parser import parse
 from stretto.cli.inspect import run
 from stretto.core.errors import ModelError
 from stretto.core.settings import EngineSettings
@@ -24,7 +24,7 @@ ABLE = """
 @pytest.fixture
 def inspect(capsys):
     def inspect(*arguments):
-        run(build_parser().parse_args(["inspect", *map(str, arguments)]))
+        run(parse(["inspect", *map(str, arguments)], {}))
         return capsys.readouterr().out
 
     return inspect

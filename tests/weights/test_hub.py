@@ -1,4 +1,4 @@
-"""`-hf`, through the real client library, against a stand-in for the Hub on loopback."""
+"""`-hf` and `--model-url`, through the real client library, against a stand-in for the Hub on loopback."""
 
 import hashlib
 import json
@@ -14,6 +14,8 @@ from huggingface_hub import constants, hf_api
 from support.fixtures import checkpoint
 from support.models import FIXTURE
 
+from stretto.cli.flags.parser import parse
+from stretto.cli.loading import model_path
 from stretto.core.errors import ModelError
 from stretto.weights.hub import download
 from stretto.weights.locate import locate_on_hub
@@ -35,6 +37,8 @@ REPOSITORIES = {
     "maker/lone": {"lone-Q5_K_M.gguf": b"lone"},
     "maker/checkpoint": {path.name: path.read_bytes() for path in (FIXTURE / "hf").iterdir()},
     "maker/empty": {"README.md": b"soon"},
+    "maker/private": {"private.gguf": b"GGUF private"},
+    "maker/plain": {f"big-0000{part}-of-00002.gguf": b"GGUF %d" % part for part in (1, 2)},
 }
 
 
@@ -43,9 +47,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.paths.append(path := unquote(urlsplit(self.path).path))
         repository, _, name = path.removeprefix("/api/models")[1:].partition("/resolve/main/")
         files, status, headers, body = REPOSITORIES.get(repository), 200, {}, b"{}"
+        self.server.tokens.append(token := self.headers["Authorization"])
         if self.server.down:
             status = 500
-        elif files is None:
+        elif files is None or (repository == "maker/private" and token != "Bearer plum"):
             gated = repository == "maker/gated"
             status, headers = 401, {"X-Error-Code": "GatedRepo" if gated else "RepoNotFound"}
         elif name:
@@ -55,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
             siblings = [{"rfilename": name} for name in files]
             body = json.dumps({"id": repository, "sha": COMMIT, "siblings": siblings}).encode()
         self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
+        for key, value in (headers | {"Content-Length": len(body) + ("cut" in self.path)}).items():
             self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
@@ -70,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.paths, server.down = [], False
+        server.paths, server.tokens, server.down = [], [], False
         url = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -79,10 +84,12 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+        monkeypatch.delenv("HF_TOKEN", raising=False)
         for name in "STRETTO", "LLAMA":
             monkeypatch.setenv(f"{name}_CACHE", str(tmp_path / name.lower()))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield SimpleNamespace(server=server, paths=server.paths, folder=tmp_path)
+        yield SimpleNamespace(server=server, paths=server.paths, folder=tmp_path, url=url)
         server.shutdown()
 
 
@@ -190,3 +197,67 @@ def test_downloads_of_llama_cpp_are_reused(hub, name):
 def test_refusals(hub, name, cause):
     with pytest.raises(ModelError, match=cause):
         locate_on_hub(name)
+
+
+def named_by(*flags):
+    return model_path(parse(["serve", *map(str, flags)], {}))
+
+
+def test_one_file_of_a_repository(hub):
+    flags = "-hf", "maker/quants:Q6_K", "--hf-file", "Q8_0/tiny-Q8_0-00001-of-00002.gguf"
+    path = named_by(*flags)
+    assert len(list(path.parent.glob("tiny-Q8_0-*"))) == 2
+    hub.paths.clear()
+    assert named_by(*flags) == path
+    assert not hub.paths
+    with pytest.raises(ModelError, match=r"no file absent\.gguf; it has: .*tiny-Q6_K"):
+        named_by("-hf", "maker/quants", "-hff", "absent.gguf")
+
+
+def test_a_token_opens_a_private_repository(hub):
+    with pytest.raises(ModelError, match="private"):
+        named_by("-hf", "maker/private")
+    assert named_by("-hf", "maker/private", "-hft", "plum").read_bytes() == b"GGUF private"
+
+
+def test_offline_uses_what_is_cached_and_asks_nothing(hub):
+    path = named_by("-hf", "maker/lone")
+    hub.paths.clear()
+    assert named_by("-hf", "maker/lone", "--offline") == path
+    for flags in ["-hf", "a/b"], ["-hf", "a/b", "-hff", "c"], ["-mu", f"{hub.url}/a.gguf"]:
+        with pytest.raises(ModelError, match="--offline"):
+            named_by(*flags, "--offline")
+    assert not hub.paths
+
+
+def test_a_url_is_downloaded_once_with_all_its_parts(hub):
+    url = f"{hub.url}/maker/plain/resolve/main/big-00001-of-00002.gguf?download=true"
+    path = named_by("--model-url", url)
+    assert [part.read_bytes() for part in sorted(path.parent.iterdir())] == [b"GGUF 1", b"GGUF 2"]
+    hub.paths.clear()
+    assert named_by("-mu", url) == path
+    assert not hub.paths
+
+
+def test_a_url_goes_where_m_says_and_only_the_hub_gets_its_token(hub, monkeypatch):
+    url = f"{hub.url}/maker/private/resolve/main/private.gguf"
+    monkeypatch.setenv("HF_TOKEN", "plum")
+    assert named_by("-mu", url, "-m", hub.folder / "new/m") == hub.folder / "new/m"
+    assert (hub.folder / "new/m").read_bytes() == b"GGUF private"
+    monkeypatch.setattr(constants, "ENDPOINT", "http://hub.test")
+    with pytest.raises(ModelError, match="answers 401"):
+        named_by("-mu", url)
+    assert hub.server.tokens == ["Bearer plum", None]
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("maker/empty/resolve/main/README.md", "not a GGUF"),
+        ("maker/plain/resolve/main/big-00001-of-00002.gguf?cut", "cannot download"),
+    ],
+)
+def test_a_failed_download_leaves_nothing(hub, path, cause):
+    with pytest.raises(ModelError, match=cause):
+        named_by("-mu", f"{hub.url}/{path}")
+    assert not [file for file in hub.folder.rglob("*") if file.is_file()]

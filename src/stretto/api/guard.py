@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stretto.api.wire import HttpError, error_response
+from stretto.api.errors import error_response
+from stretto.api.wire import HttpError
 
 _KEYLESS_PATHS = ("/health", "/v1/health")
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
@@ -21,6 +22,28 @@ class Access:
     allowed_hosts: tuple[str, ...] = ()
     loopback: bool = True  # whether the server listens on this machine only
 
+    def check_browser(self, headers: Headers) -> None:
+        """A web page can point its own domain at 127.0.0.1, so its origin alone proves nothing."""
+        host, origin = headers.get("host"), headers.get("origin")
+        if host is not None and not self._admits_host(name := _host_name(host)):
+            raise HttpError(403, f"the host {name!r} is refused; name it in --allowed-hosts")
+        if origin is None or origin.partition("://")[2] == host:
+            return
+        if not self._admits_origin(origin):
+            raise HttpError(403, f"the origin {origin!r} is refused; name it in --cors-origins")
+
+    def _admits_host(self, name: str) -> bool:
+        if self.api_keys or not self.loopback or _address(name):
+            return True
+        return bool({name, "*"} & {*_LOCAL_NAMES, *map(_host_name, self.allowed_hosts)})
+
+    def _admits_origin(self, origin: str) -> bool:
+        """The word `localhost` stands for this machine's pages, on any port."""
+        allowed = {each.rstrip("/").lower() for each in self.cors_origins}
+        name = _host_name(origin.partition("://")[2])
+        local = name == "localhost" or bool((address := _address(name)) and address.is_loopback)
+        return bool({origin.lower(), "*"} & allowed) or (local and "localhost" in allowed)
+
 
 class Guard:
     """Refuses a request, or notes its tenant, which is the number of its API key."""
@@ -31,29 +54,12 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         try:
-            self._check_host(headers)
-            self._check_origin(headers)
+            self._access.check_browser(headers)
             scope["tenant"] = "" if scope["path"] in _KEYLESS_PATHS else self._tenant(headers)
         except HttpError as error:
             await error_response(error)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
-
-    def _check_host(self, headers: Headers) -> None:
-        """A web page can point its own domain at 127.0.0.1, and so pass the origin check."""
-        if self._access.api_keys or not self._access.loopback or "host" not in headers:
-            return
-        name = _host_name(headers["host"])
-        allowed = {*_LOCAL_NAMES, *map(_host_name, self._access.allowed_hosts)}
-        if not (_is_address(name) or name in allowed or "*" in allowed):
-            raise HttpError(403, f"the host {name!r} is refused; name it in --allowed-hosts")
-
-    def _check_origin(self, headers: Headers) -> None:
-        origin = headers.get("origin")
-        if origin is None or origin.partition("://")[2] == headers.get("host"):
-            return
-        if not {origin, "*"} & set(self._access.cors_origins):
-            raise HttpError(403, f"the origin {origin!r} is refused; name it in --cors-origins")
 
     def _tenant(self, headers: Headers) -> str:
         if not self._access.api_keys:
@@ -76,9 +82,8 @@ def _host_name(host: str) -> str:
         return host
 
 
-def _is_address(name: str) -> bool:
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        ipaddress.ip_address(name)
+        return ipaddress.ip_address(name)
     except ValueError:
-        return False
-    return True
+        return None

@@ -1,8 +1,11 @@
 """The HTTP server's thread. The main thread stays free to load the model and to take signals."""
 
 import asyncio
+import logging
 import socket
+import ssl
 import threading
+import time
 from concurrent.futures import Future
 from typing import Self
 
@@ -10,25 +13,37 @@ import uvicorn
 
 from stretto.api.app import create_app
 from stretto.api.guard import Access
+from stretto.api.site import Site
 from stretto.chat.service import Service
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 2  # for the last bytes to reach slow callers
 
 
 class _QuietServer(uvicorn.Server):
     """Sleeps until it is told to stop, where uvicorn's own wakes ten times a second to look."""
 
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(self, config: uvicorn.Config, tls: ssl.SSLContext | None) -> None:
         super().__init__(config)
         self.stop: Future[None] = Future()
+        self._tls = tls
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self.config.ssl = self._tls
+        await super().startup(sockets)
 
     async def main_loop(self) -> None:
         await asyncio.wrap_future(self.stop)
 
 
 class HttpServer:
-    def __init__(self, listener: socket.socket, access: Access) -> None:
+    def __init__(
+        self, listeners: list[socket.socket], access: Access, site: Site, tls: ssl.SSLContext | None
+    ) -> None:
         self._app = create_app(access)
         config = uvicorn.Config(
-            self._app,
+            site.around(self._app, access),
             http="httptools",
             loop="asyncio",
             ws="none",
@@ -39,9 +54,8 @@ class HttpServer:
             server_header=False,
             date_header=False,
             timeout_keep_alive=600,  # longer than clients keep theirs, or a reuse could be reset
-            timeout_graceful_shutdown=2,
         )
-        self._server, self._listener = _QuietServer(config), listener
+        self._server, self._listeners = _QuietServer(config, tls), listeners
         # Not Thread.join: once a signal has interrupted that, it no longer waits.
         self._ended = threading.Event()
 
@@ -55,12 +69,25 @@ class HttpServer:
     def wait(self) -> None:
         self._ended.wait()
 
+    def drain(self, seconds: float) -> None:
+        """Stop accepting, and wait for the open requests. Idle connections hold nothing up."""
+        requests, deadline = self._server.server_state.tasks, time.monotonic() + seconds
+        self._stop_accepting()
+        if requests:
+            log.info("finishing open requests for up to %d s; a second signal ends them", seconds)
+        while not self._ended.wait(0.1) and requests and time.monotonic() < deadline:
+            pass
+
     def __exit__(self, *exception: object) -> None:
-        self._server.stop.set_result(None)
-        self.wait()
+        self._stop_accepting()
+        self._ended.wait(_FLUSH_SECONDS)
+
+    def _stop_accepting(self) -> None:
+        if not self._server.stop.done():
+            self._server.stop.set_result(None)
 
     def _run(self) -> None:
         try:
-            self._server.run([self._listener])
+            self._server.run(self._listeners)
         finally:
             self._ended.set()

@@ -1,6 +1,5 @@
 """`stretto bench`"""
 
-import argparse
 import json
 from typing import Any
 
@@ -8,8 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from stretto.backends.cpu import CpuBackend
-from stretto.cli.flags import engine_settings
+from stretto.cli.flags.parser import Given
 from stretto.cli.loading import model_path
+from stretto.cli.settings import engine_settings
 from stretto.core.machine import cpu_name
 from stretto.engine.benchmark import measure_all
 from stretto.engine.model import load_model
@@ -24,23 +24,23 @@ _COLUMNS = {
 }
 
 
-def run(args: argparse.Namespace) -> None:
-    model = load_model(model_path(args), engine_settings(args))
+def run(given: Given) -> None:
+    model = load_model(model_path(given), engine_settings(given))
     assert isinstance(model.backend, CpuBackend)
     with Console(stderr=True).status("measuring", refresh_per_second=1):
         results = {
             workload.name: {"users": workload.users, "prompt_tokens": workload.prompt_tokens}
             | {name: round(value, 3) for name, value in measured._asdict().items()}
-            for workload, measured in measure_all(model, args.repetitions)
+            for workload, measured in measure_all(model, given.get("repetitions", 3))
         }
     report = {
-        "model": args.hf_repo or model.file.path.name,
+        "model": given.get("hf_repo") or model.file.path.name,
         "cpu": cpu_name(),
         "instruction_set": model.backend.instruction_set,
         "threads": model.backend.threads,
         "results": results,
     }
-    if args.json:
+    if given.get("json"):
         print(json.dumps(report, indent=2))
     else:
         print(f"{report['model']} on {report['cpu']} ({model.backend.name})")

@@ -1,19 +1,18 @@
 """`stretto chat`"""
 
-import argparse
 import contextlib
-import dataclasses
 import io
 import re
 import sys
 import time
+import weakref
 from typing import Any
 
 from rich.console import Console
 
-from stretto.chat.options import Options
-from stretto.cli.flags import engine_settings
-from stretto.cli.loading import model_path
+from stretto.chat.service import Service
+from stretto.cli.flags.parser import Given
+from stretto.cli.service import prepare_service
 from stretto.core.errors import ContextExceededError, RequestError
 from stretto.llm import LLM
 
@@ -21,18 +20,24 @@ _HELP = "/clear starts over, /exit or Ctrl-D leaves, Ctrl-C stops a reply, and \
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def run(args: argparse.Namespace) -> None:
+class _Loaded(LLM):
+    """Flags can set more than the library's keywords do."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._close = service, weakref.finalize(self, service.close)
+
+
+def run(given: Given) -> None:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (gives input() its line editing and history)
 
-    options = {"temperature": args.temp, "seed": args.seed, "max_tokens": args.n_predict}
-    Options.parse(options)  # a bad flag should not wait for the model to load
+    load_service, system = prepare_service(given), given.get("system_message")
     for stream in sys.stdin, sys.stdout:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    opening = [{"role": "system", "content": args.system_prompt}] if args.system_prompt else []
+    opening = [{"role": "system", "content": system}] if system else []
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
-    with LLM(model_path(args).absolute(), **dataclasses.asdict(engine_settings(args))) as llm:
+    with _Loaded(load_service()) as llm:
         notes.print(_HELP)
         messages = opening
         while (text := _read_message()) not in (None, "/exit"):
@@ -43,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
             elif text:
                 asked = [*messages, {"role": "user", "content": text}]
                 try:
-                    answer = _answer(llm, asked, options, notes)
+                    answer = _answer(llm, asked, notes)
                     messages = [*asked, {"role": "assistant", "content": answer}]
                 except ContextExceededError as error:
                     notes.print(f"{error}, or start over with /clear")
@@ -68,8 +73,8 @@ def _read_message() -> str | None:
     return text.strip()
 
 
-def _answer(llm: LLM, messages: list[Any], options: dict[str, Any], notes: Console) -> str:
-    reply, text, started = llm.chat(messages, **options), "", 0.0
+def _answer(llm: LLM, messages: list[Any], notes: Console) -> str:
+    reply, text, started = llm.chat(messages), "", 0.0
     try:
         for piece in reply:
             text, started = text + piece, started or time.perf_counter()

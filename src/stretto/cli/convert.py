@@ -1,9 +1,9 @@
 """`stretto convert`"""
 
-import argparse
 import logging
 from pathlib import Path
 
+from stretto.cli.flags.parser import Given
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.weights.convert import convert, usual_type
@@ -12,21 +12,20 @@ from stretto.weights.locate import fetch_checkpoint, is_repository, local_path
 log = logging.getLogger(__name__)
 
 
-def run(args: argparse.Namespace) -> None:
-    folder = local_path(args.source)
+def run(given: Given) -> None:
+    source, outfile = given["source"], given.get("outfile")
+    folder = local_path(source)
     name = folder.resolve().name
-    if args.outfile:
-        _check(local_path(args.outfile))  # before a long download
-    if is_repository(args.source):
-        if ":" in args.source:
-            raise ModelError(
-                f"{args.source}: name only the repository, and the type with --outtype"
-            )
-        folder = fetch_checkpoint(args.source)
+    if outfile:
+        _check(local_path(outfile))  # before a long download
+    if is_repository(source):
+        if ":" in source:
+            raise ModelError(f"{source}: name only the repository, and the type with --outtype")
+        folder = fetch_checkpoint(source)
     elif not folder.is_dir():
         raise ModelError(f"{folder} is not a folder; name a checkpoint's folder, or OWNER/REPO")
-    output_type = args.outtype or usual_type(folder)
-    _check(target := local_path(args.outfile or f"{name}-{output_type}.gguf"))
+    output_type = given.get("outtype") or usual_type(folder)
+    _check(target := local_path(outfile or f"{name}-{output_type}.gguf"))
     convert(folder, target, output_type, name)
     log.info("wrote %s (%s)", target, in_units(target.stat().st_size))
 

@@ -1,6 +1,5 @@
 """`stretto inspect`"""
 
-import argparse
 import json
 import math
 from collections import Counter
@@ -10,8 +9,9 @@ from typing import Any
 from stretto.backends.cpu import layout_of
 from stretto.chat.abilities import template_abilities
 from stretto.chat.template import ChatTemplate
-from stretto.cli.flags import engine_settings
+from stretto.cli.flags.parser import Given
 from stretto.cli.loading import model_path
+from stretto.cli.settings import engine_settings
 from stretto.core.display import in_units
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import least_capacity
@@ -19,17 +19,17 @@ from stretto.engine.model import WORKING_MEMORY, open_network
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring
 from stretto.models.control_vector import load_directions
-from stretto.weights.locate import local_path, locate
+from stretto.weights.locate import local_path
 from stretto.weights.tokenizer import Tokenizer
 
 
-def run(args: argparse.Namespace) -> None:
-    settings = engine_settings(args)
-    wiring = open_network(model_path(args) if args.name is None else locate(args.name), settings)
+def run(given: Given) -> None:
+    settings = engine_settings(given)
+    wiring = open_network(model_path(given), settings)
     for name, _ in settings.control_vectors:
         load_directions(local_path(name), wiring.source)
     report = _report(wiring, settings)
-    if args.json:
+    if given.get("json"):
         print(json.dumps(report, indent=2))
     else:
         for label, text in _lines(report):

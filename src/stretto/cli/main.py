@@ -8,31 +8,39 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from stretto.cli.flags import build_parser
+from stretto.cli.flags.parser import UsageError, parse
+from stretto.cli.logs import start_logging
 from stretto.cli.startup import long_lived_objects
 from stretto.core.errors import StrettoError
 
+log = logging.getLogger(__name__)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(arguments)
-    # NumPy's BLAS would start a thread for each core, and we never call it.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("stretto").setLevel(logging.INFO)
-    # As an exception, so that requests are ended and half-written files removed.
-    stopped = 0 if args.command == "serve" else 128 + signal.SIGTERM
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
     try:
-        _command(args.command).run(args)
+        _run(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails
         return 128 + signal.SIGPIPE
     except (StrettoError, OSError) as error:
-        print(f"stretto: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 1
+        log.critical("stretto: %s", " ".join(str(error).splitlines()))
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def _run(arguments: Sequence[str]) -> None:
+    given = parse(arguments, os.environ)
+    # NumPy's BLAS would start a thread for each core, and we never call it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    start_logging(given)
+    for notice in given.notices:
+        log.warning(notice)
+    # As an exception, so that requests are ended and half-written files removed.
+    stopped = 0 if given.command == "serve" else 128 + signal.SIGTERM
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
+    _command(given.command).run(given)
 
 
 def _command(name: str) -> ModuleType:

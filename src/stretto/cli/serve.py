@@ -1,48 +1,40 @@
 """`stretto serve`"""
 
-import argparse
 import logging
 import sys
 from contextlib import ExitStack
 
 from stretto.api.guard import Access
-from stretto.api.listener import is_loopback, listen, url_of
+from stretto.api.listener import is_loopback, listening, tls_context, url_of
 from stretto.api.server import HttpServer
-from stretto.chat.service import Service
-from stretto.cli.flags import api_keys, engine_settings
-from stretto.cli.loading import model_path
-from stretto.cli.startup import long_lived_objects
-from stretto.core.errors import StrettoError
-from stretto.core.serving import ServingSettings
-from stretto.weights.locate import local_path
+from stretto.api.site import Site
+from stretto.cli.flags.parser import Given
+from stretto.cli.service import prepare_service
+from stretto.cli.settings import fields_of
 
 log = logging.getLogger(__name__)
 
+_DRAIN_SECONDS = 20  # Kubernetes, by default, kills after 30
 
-def run(args: argparse.Namespace) -> None:
-    settings, listener = engine_settings(args), listen(args.host, args.port)
-    url = url_of(listener)
-    vector_folder = local_path(args.control_vector_dir) if args.control_vector_dir else None
-    if vector_folder and not vector_folder.is_dir():
-        raise StrettoError(f"--control-vector-dir: {vector_folder} is not a folder")
-    aliases = tuple(filter(None, [args.alias or args.hf_repo]))
-    serving = ServingSettings(aliases, embeddings=args.embeddings, vector_folder=vector_folder)
-    access = Access(
-        api_keys(args),
-        tuple(origin.rstrip("/") for origin in args.cors_origins or ()),
-        tuple(args.allowed_hosts or ()),
-        is_loopback(listener),
-    )
+
+def run(given: Given) -> None:
+    load_service, site = prepare_service(given), Site(**fields_of(Site, given))
+    tls = tls_context(given.get("certificate"), given.get("private_key"))
+    hosts, port = given.get("hosts", ["127.0.0.1"]), given.get("port", 8080)
     # How long a step may have to wait for the GIL while another thread parses a large request.
     sys.setswitchinterval(0.001)
     with ExitStack() as running:
-        server = running.enter_context(HttpServer(listener, access))
-        path = model_path(args)
-        with long_lived_objects():
-            service = Service.load(path, settings, serving)
+        listeners = running.enter_context(listening(hosts, port, given.get("reuse_port", False)))
+        urls = [url_of(listener, site.prefix, secure=bool(tls)) for listener in listeners]
+        access = Access(**fields_of(Access, given), loopback=is_loopback(listeners))
+        server = running.enter_context(HttpServer(listeners, access, site, tls))
+        service = load_service()
         running.callback(service.close)
-        server.offer(service)
         model = service.model
         log.info("%s: %s, context %d", service.name, model.backend.name, model.context)
-        log.info("listening on %s", url)
-        server.wait()
+        try:
+            server.offer(service)
+            log.info("listening on %s", " and ".join(urls))
+            server.wait()
+        except SystemExit:  # SIGTERM; a second one interrupts the draining in turn
+            server.drain(_DRAIN_SECONDS)

@@ -34,4 +34,5 @@ class ServingSettings:
     metrics: bool = False
     slots: bool = True
     props: bool = False  # POST /props
+    max_queue: int = 4096  # requests that may wait for their turn
     vector_folder: Path | None = None

@@ -17,6 +17,7 @@ from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
+from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring, build_network
 from stretto.models.blocks.rope import short_context
@@ -52,7 +53,7 @@ class Model:
 
 def open_network(path: Path, settings: EngineSettings) -> Wiring:
     """The model with its adapters, all checked. No weights are read."""
-    file = ModelFile.open(path)
+    file = overridden(ModelFile.open(path), settings)
     adapters = [Adapter(locate_adapter(name, file), file, name) for name, _ in settings.lora]
     return build_network(file, settings.context, adapters)
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +19,21 @@ REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 class UnreachableError(ModelError):
     """The Hub gave no answer, as opposed to a refusal."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """How the network may be used."""
+
+    token: str | None = field(default=None, repr=False)  # by default HF_TOKEN, or the saved login
+    offline: bool = False
+
+    def require_network(self, wanted: str) -> None:
+        if self.offline:
+            raise UnreachableError(f"{wanted} is not cached; run once without --offline")
+
+
+ONLINE = Remote()
 
 
 def cached_files(repository: str) -> list[dict[str, Path]]:
@@ -45,22 +61,23 @@ def _snapshots(folder: Path) -> list[Path]:
     )
 
 
-def list_files(repository: str) -> list[str]:
+def list_files(repository: str, remote: Remote = ONLINE) -> list[str]:
     from huggingface_hub import HfApi
 
+    remote.require_network(repository)
     with _explained(repository):
-        return [
-            file.rfilename for file in HfApi().model_info(repository, timeout=30).siblings or []
-        ]
+        files = HfApi(token=remote.token).model_info(repository, timeout=30).siblings
+    return [file.rfilename for file in files or []]
 
 
-def download(repository: str, names: list[str]) -> list[Path]:
+def download(repository: str, names: list[str], remote: Remote = ONLINE) -> list[Path]:
     """Fetch files into the Hub's cache, which shows progress and skips what it has."""
     from huggingface_hub import hf_hub_download
 
+    remote.require_network(repository)
     log.info("downloading %s", repository)
     with _explained(repository):
-        return [Path(str(hf_hub_download(repository, name))) for name in names]
+        return [Path(str(hf_hub_download(repository, name, token=remote.token))) for name in names]
 
 
 @contextmanager

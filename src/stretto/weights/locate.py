@@ -17,6 +17,8 @@ from stretto.weights.convert.families import BY_ARCHITECTURE
 from stretto.weights.convert.files import checkpoint_files, is_complete
 from stretto.weights.convert.modules import has_all_modules
 from stretto.weights.convert.peft import PEFT_FILES
+from stretto.weights.download import download_model, file_name
+from stretto.weights.hub import ONLINE, Remote
 from stretto.weights.model_file import ModelFile, shard_names
 
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
@@ -48,8 +50,8 @@ def _explained() -> Iterator[None]:
 
 
 @_explained()
-def locate(name: str) -> Path:
-    return locate_on_hub(name) if is_repository(name) else locate_on_disk(name)
+def locate(name: str, remote: Remote = ONLINE) -> Path:
+    return locate_on_hub(name, remote) if is_repository(name) else locate_on_disk(name)
 
 
 @_explained()
@@ -107,11 +109,39 @@ def _remove_others(kept: Path, pattern: str) -> None:
 
 
 @_explained()
-def locate_on_hub(name: str) -> Path:
-    """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
+def locate_at_url(url: str, destination: str = "", remote: Remote = ONLINE) -> Path:
+    """The file is fetched once, into the cache unless it has a destination."""
+    name = file_name(url)
+    if not destination:
+        _make_private(cache_folder() / "downloads")
+    cached = cache_folder() / "downloads" / _digest(url) / name
+    return download_model(url, local_path(destination) if destination else cached, remote)
+
+
+@_explained()
+def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
+    """One GGUF of a repository, with its other parts. It overrules a `:QUANT` in the name."""
+    repository, parts = _repository_and_quant(name)[0], shard_names(file)
+    for copy in hub.cached_files(repository):
+        if all(part in copy for part in parts):
+            return copy[parts[0]]
+    if not set(parts) <= set(names := hub.list_files(repository, remote)):
+        choices = ", ".join(_gguf_models(names)) or "no GGUF"
+        raise ModelError(f"{repository} has no file {file}; it has: {choices}")
+    return hub.download(repository, parts, remote)[0]
+
+
+def _repository_and_quant(name: str) -> tuple[str, str]:
     repository, _, quant = name.partition(":")
     if not hub.REPOSITORY.fullmatch(repository) or not re.fullmatch(r"[\w.-]*", quant):
         raise ModelError(f"{name!r} is not a repository; write OWNER/NAME or OWNER/NAME:QUANT")
+    return repository, quant
+
+
+@_explained()
+def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
+    """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
+    repository, quant = _repository_and_quant(name)
     identity = repository.replace("/", "--")
     if converted := _earlier_conversion(identity, quant.lower()):
         return converted
@@ -121,17 +151,17 @@ def locate_on_hub(name: str) -> Path:
     convertible = not quant or quant.lower() in OUTPUT_TYPES
     if not (convertible and _cached_checkpoint(repository)):
         try:
-            names = hub.list_files(repository)
+            names = hub.list_files(repository, remote)
         except hub.UnreachableError:
             if cached := _cached_gguf(repository, quant):
                 return cached
             raise
         if parts := _choose_gguf(names, quant):
-            return _cached_gguf(repository, parts[0]) or hub.download(repository, parts)[0]
+            return _cached_gguf(repository, parts[0]) or hub.download(repository, parts, remote)[0]
         if _choose_gguf(names, "") and not (convertible and checkpoint_files(names)):
             choices = ", ".join(_gguf_models(names))
             raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
-    asked, folder = _output_type(name, quant), fetch_checkpoint(repository)
+    asked, folder = _output_type(name, quant), fetch_checkpoint(repository, remote)
     output_type = asked or usual_type(folder)
     converted = _converted_path(identity, output_type)
     _convert_into_cache(folder, converted, output_type, repository.partition("/")[2])
@@ -148,19 +178,19 @@ def _earlier_conversion(identity: str, asked: str) -> Path | None:
     return None
 
 
-def fetch_checkpoint(repository: str) -> Path:
+def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
     """The folder of a repository's safetensors checkpoint."""
     if (cached := _cached_checkpoint(repository)) and has_all_modules(cached):
         return cached
     try:
-        names = checkpoint_files(hub.list_files(repository))
+        names = checkpoint_files(hub.list_files(repository, remote))
     except hub.UnreachableError:
         if cached:
             return cached
         raise
     if not names:
         raise ModelError(f"{repository} has no model in GGUF or safetensors; choose another")
-    return hub.download(repository, names)[0].parent
+    return hub.download(repository, names, remote)[0].parent
 
 
 def _cached_checkpoint(repository: str) -> Path | None:

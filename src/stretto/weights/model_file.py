@@ -88,6 +88,7 @@ class ModelFile:
     path: Path
     metadata: dict[str, Any]
     tensors: dict[str, Tensor]
+    overridden: bool = False  # so a bad value may not be the file's fault
 
     @classmethod
     def open(cls, path: Path) -> "ModelFile":
@@ -129,6 +130,8 @@ class ModelFile:
         return values
 
     def corrupt(self, problem: str) -> ModelError:
+        if self.overridden:
+            return ModelError(f"{self.path} cannot run with --override-kv as given ({problem})")
         return _damaged(self.path, f"corrupt ({problem})")
 
 

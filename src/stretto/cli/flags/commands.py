@@ -1,0 +1,42 @@
+"""The commands, and the flags that each takes."""
+
+from stretto.cli.flags import files
+from stretto.cli.flags.flag import Command, Flag, Group
+from stretto.cli.flags.model import ADAPTERS, ENGINE, MODEL, ROPE, SOURCES
+from stretto.cli.flags.peers import PEERS
+from stretto.cli.flags.replies import LIMITS, SAMPLING, TEMPLATES
+from stretto.cli.flags.server import ACCESS, EMBEDDINGS, LOG, SERVER
+from stretto.cli.flags.values import choice, whole
+from stretto.core.settings import OUTPUT_TYPES
+
+_NAMED_MODEL = "(-m PATH | -hf REPO | -mu URL)"
+_JSON = Flag("--json", "json", help="print JSON instead of a table")
+_REPLIES = TEMPLATES, SAMPLING, LIMITS
+
+# fmt: off
+_CHAT = Group("chat", (
+    Flag("-sys --system-prompt", "system_message", str, "TEXT", "the system message"),
+    Flag("-sysf -spf --system-prompt-file", "system_message",
+         lambda name: files.prompt(name).rstrip(), "FILE"),
+))
+_BENCH = Group("bench", (Flag("-r --repetitions", "repetitions", whole(1), "N", "(3)"), _JSON))
+_CONVERT = Group("output", (
+    Flag("--outtype", "outtype", choice(*OUTPUT_TYPES), "TYPE",
+         f"{' '.join(OUTPUT_TYPES)} (q8_0; for encoders, f16)"),
+    Flag("--outfile", "outfile", str, "FILE", "(NAME-TYPE.gguf)"),
+))
+
+COMMANDS = {command.name: command for command in (
+    Command("serve", "serve a model over HTTP", _NAMED_MODEL,
+            (MODEL, SERVER, ACCESS, ENGINE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG, PEERS),
+            needs=SOURCES),
+    Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
+            (MODEL, _CHAT, ENGINE, *_REPLIES, ADAPTERS, ROPE, LOG, PEERS), needs=SOURCES),
+    Command("bench", "measure a model's speed on this machine", _NAMED_MODEL,
+            (MODEL, _BENCH, ENGINE, PEERS), needs=SOURCES),
+    Command("inspect", "describe a model, and the memory that it needs", "(MODEL | -m PATH | ...)",
+            (MODEL, Group("output", (_JSON,)), ENGINE, ADAPTERS, ROPE), "name", SOURCES),
+    Command("convert", "convert a safetensors checkpoint to GGUF", "REPO_OR_FOLDER",
+            (_CONVERT,), "source", ("source",)),
+)}
+# fmt: on

@@ -1,0 +1,72 @@
+"""The flags that name a model and set up its engine."""
+
+from stretto.cli.flags import values
+from stretto.cli.flags.flag import Flag, Group
+from stretto.cli.flags.values import between, choice, whole
+from stretto.core.settings import CACHE_TYPES, MOST_THREADS, ROPE_SCALINGS
+
+SOURCES = ("model", "hf_repo", "model_url", "name")
+
+_cache_type = choice(*CACHE_TYPES)
+_factor = between(1e-4, 1e4, unset=0)
+_yarn_number = between(1e-4, 1e4, unset=-1)
+
+
+def _inverse_factor(text: str) -> float | None:
+    return (scale := _factor(text)) and 1 / scale
+
+
+def _extrapolation(text: str) -> bool | None:
+    if (mix := values.number(text)) > 0 and mix != 1:
+        raise ValueError(f"must be 1 (YaRN), 0 (linear) or -1 (as --rope-scaling says), not {text}")
+    return None if mix < 0 else bool(mix)
+
+
+def _layers(first: str, last: str) -> tuple[int, int]:
+    return whole()(first), whole()(last)
+
+
+# fmt: off
+MODEL = Group("model", (
+    Flag("-m --model", "model", str, "PATH", "a GGUF file, or a checkpoint's FOLDER[:TYPE]", "*"),
+    Flag("-hf -hfr --hf-repo", "hf_repo", str, "REPO[:QUANT]", "a repository on the Hub", "*"),
+    Flag("-hff --hf-file", "hf_file", str, "FILE", "one file of that repository", "*"),
+    Flag("-mu --model-url", "model_url", str, "URL", "a GGUF file to download", "*"),
+    Flag("-hft --hf-token", "hf_token", str, "TOKEN"),
+    Flag("--offline", "offline", env="* =LLAMA_OFFLINE"),
+    Flag("-okv --override-kv", "overrides", values.overrides, "KEY=TYPE:VALUE", adds=True),
+), rivals=SOURCES)
+
+ENGINE = Group("engine", (
+    Flag("-c --ctx-size", "context", whole(0), "N", "tokens in one request (the model's)", "*"),
+    Flag("-np --parallel", "parallel", whole(-1), "N", "requests at once (4)", "N_PARALLEL"),
+    Flag("-t --threads", "threads", whole(-1, MOST_THREADS), "N", "(the physical cores)", "*"),
+    Flag("-b --batch-size", "batch", whole(1), "N", "tokens in one step (512)", "BATCH"),
+    Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "beyond one context (8192)", "*"),
+    Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),
+    Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", "the same (f16)", "*"),
+))
+
+ROPE = Group("positions", (
+    Flag("--rope-scaling", "scaling", choice(*ROPE_SCALINGS), "KIND", "none, linear or yarn",
+         "ROPE_SCALING_TYPE"),
+    Flag("--rope-scale", "factor", _factor, "X", "stretch the context this many times", "*"),
+    Flag("--rope-freq-scale", "factor", _inverse_factor, "X", env="*"),
+    Flag("--rope-freq-base", "base", between(2, 1e20, unset=0), "X", env="*"),
+    Flag("--yarn-orig-ctx", "original_context", whole(0), "N", env="*"),
+    Flag("--yarn-ext-factor", "extrapolates", _extrapolation, "X", env="*"),
+    Flag("--yarn-attn-factor", "magnitude", _yarn_number, "X", env="*"),
+    Flag("--yarn-beta-fast", "beta_fast", _yarn_number, "X", env="*"),
+    Flag("--yarn-beta-slow", "beta_slow", _yarn_number, "X", env="*"),
+))
+
+ADAPTERS = Group("adapters", (
+    Flag("--lora", "lora", values.unscaled, "FILE,...", "GGUF files or PEFT folders", adds=True),
+    Flag("--lora-scaled", "lora", values.scaled, "FILE:SCALE,... [SCALE]", adds=True),
+    Flag("--lora-init-without-apply", "lora_unapplied"),
+    Flag("--control-vector", "control_vectors", values.unscaled, "FILE,...", adds=True),
+    Flag("--control-vector-scaled", "control_vectors", values.scaled, "FILE:SCALE,... [SCALE]",
+         adds=True),
+    Flag("--control-vector-layer-range", "control_vector_layers", _layers, "FIRST LAST"),
+))
+# fmt: on

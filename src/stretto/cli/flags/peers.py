@@ -1,0 +1,196 @@
+"""Flags that change nothing here: those that get a notice, and those of features that we lack.
+
+An entry is a flag's names, the words that follow it, and after `$` its variables. A name that
+follows `!` turns it off.
+"""
+
+from stretto.cli.flags.flag import Flag, Group
+
+
+def _flag(entry: str) -> Flag:
+    spelling, _, variables = entry.partition("$")
+    parts = spelling.split()
+    return Flag(
+        " ".join(part for part in parts if part[0] == "-"),
+        words=" ".join(part for part in parts if part[0] not in "-!"),
+        env=variables,
+        off=" ".join(part[1:] for part in parts if part[0] == "!"),
+    )
+
+
+def _ignored(reason: str, entries: str, *, unless: str = "") -> list[Flag]:
+    return [_flag(entry)._replace(notice=reason, harmless=unless) for entry in entries.split(";")]
+
+
+def _lacking(feature: str, entries: str, *, unless: str = "") -> list[Flag]:
+    return [_flag(entry)._replace(lacks=feature, harmless=unless) for entry in entries.split(";")]
+
+
+_IGNORED = (
+    *_ignored(
+        "it tunes llama.cpp's kernels",
+        """-ub --ubatch-size N $UBATCH; -fa --flash-attn [MODE] !-no-fa !--no-flash-attn $*;
+        --repack !-nr !--no-repack $*; -rtr --run-time-repack; --warmup !--no-warmup;
+        -wb --warmup-batch; -bs --backend-sampling $*; -mla --mla-use N; -dsa --dsa;
+        -amb --attention-max-batch N; -fmoe --fused-moe !-no-fmoe !--no-fused-moe;
+        -ger --grouped-expert-routing; -no-fug --no-fused-up-gate; -mqkv --merge-qkv;
+        -no-mmad --no-fused-mul-multiadd; -muge --merge-up-gate-experts; -rcache --rope-cache;
+        -khad --k-cache-hadamard $*; -vhad --v-cache-hadamard $*; -fdn --fused-delta-net N;
+        -gr --graph-reuse !-no-gr !--no-graph-reuse; -fidx --fused-indexer-topk;
+        -dsatk --dsa-top-k N; -gap --graph-attn-precision TYPE; -wgt --worst-graph-tokens N;
+        -mea --max-extra-alloc N; -ser --smart-expert-reduction N,X; --check-tensors;
+        -vq --validate-quants""",
+    ),
+    *_ignored(
+        "-t alone sets the threads; to place them, use taskset, nice or numactl",
+        """-tb --threads-batch N; --threads-http N $*; -tm --threads-mtmd N; --numa MODE $*;
+        -C --cpu-mask MASK; -Cr --cpu-range RANGE; --cpu-strict N; --prio N; --poll N;
+        -Cb --cpu-mask-batch MASK; -Crb --cpu-range-batch RANGE; --cpu-strict-batch N;
+        --prio-batch N; --poll-batch N""",
+    ),
+    *_ignored(
+        "weights are always copied into memory, and are not locked there",
+        """-lm --load-mode MODE $*; --mlock $*; --mmap !--no-mmap $*; --defer-experts;
+        -dio --direct-io !-ndio !--no-direct-io $DIO; -thp --transparent-huge-pages;
+        --prefetch-experts; --prefetch-experts-threads N""",
+        unless="auto|none|off",
+    ),
+    *_ignored(
+        "requests always share one pool and one batch",
+        """-kvu --kv-unified !-no-kvu !--no-kv-unified $*;
+        -cb --cont-batching !-nocb !--no-cont-batching $*""",
+        unless="on",
+    ),
+    *_ignored(
+        "it tunes llama.cpp's cache",
+        """-sps --slot-prompt-similarity X; -dt --defrag-thold X $*; --swa-full $*; --swa-compress;
+        -ctxcp -ctx-ckpt --ctx-checkpoints --swa-checkpoints N $*;
+        -cpent --checkpoint-every-n-tokens N $CHECKPOINT_EVERY_NT; -cms --checkpoint-min-step N;
+        -ctx-ckpt-i --ctx-checkpoints-interval N; -ctx-ckpt-t --ctx-checkpoints-tolerance N;
+        -ctx-ckpt-e --ctx-checkpoints-eviction MODE; -crs --cache-ram-similarity X;
+        -cram-n-min --cache-ram-n-min N; --cache-idle-slots !--no-cache-idle-slots $*;
+        --reasoning-tokens TAGS; -ictk --indexer-cache-type-k TYPE;
+        -ctk-first --cache-type-k-first TYPE,N; -ctk-last --cache-type-k-last TYPE,N;
+        -ctv-first --cache-type-v-first TYPE,N; -ctv-last --cache-type-v-last TYPE,N""",
+    ),
+    *_ignored(
+        "this version runs on the CPU only",
+        """-ngl --n-gpu-layers --gpu-layers N $* GPU_LAYERS; -sm --split-mode MODE $*;
+        -ts --tensor-split X,... $*; -mg --main-gpu N $*; -cmoe --cpu-moe $*;
+        -ncmoe --n-cpu-moe N $*; -kvo --kv-offload !-nkvo !--no-kv-offload $*; --no-host $*;
+        --op-offload !--no-op-offload; -fit --fit [MODE] $*; -fitt --fit-target MIB $*;
+        -fitc --fit-ctx N $*; --fit-margin MIB; -gfm --gpu-fit-margin MIB; --max-gpu N;
+        -cuda --cuda-params TEXT; -op --offload-policy TEXT; -sas --scheduler-async;
+        -no-ooae --no-offload-only-active-experts; -smgs --split-mode-graph-scheduling;
+        -smf16 --split-mode-f16; -smf32 --split-mode-f32; -grt --graph-reduce-type TYPE""",
+        unless="0|off|none",
+    ),
+    *_ignored(
+        "it tunes speculation, which is off",
+        """--spec-draft-n-max --draft --draft-n --draft-max N $* DRAFT_MAX;
+        --spec-draft-n-min --draft-min --draft-n-min N $* DRAFT_MIN;
+        --spec-draft-p-min --draft-p-min X $* DRAFT_P_MIN; --spec-draft-p-split --draft-p-split X;
+        -ngld --n-gpu-layers-draft --gpu-layers-draft --spec-draft-ngl N $*;
+        -cd --ctx-size-draft N $*; -devd --device-draft --spec-draft-device NAME;
+        -td --threads-draft N; -tbd --threads-batch-draft N; -ctkd --cache-type-k-draft TYPE $*;
+        -ctvd --cache-type-v-draft TYPE $*; -otd --override-tensor-draft RULE;
+        -cmoed --cpu-moe-draft $*; -ncmoed --n-cpu-moe-draft N $*; --spec-replace OLD NEW;
+        --spec-ngram-size-n N; --spec-ngram-size-m N; --spec-ngram-min-hits N; --spec-autotune;
+        --spec-ngram-mod-n-match N; --spec-ngram-mod-n-min N; --spec-ngram-mod-n-max N;
+        --suffix-pattern-len N; --suffix-max-depth N; -draft --draft-params TEXT;
+        --spec-ckpt-mode --recurrent-ckpt-mode MODE;
+        -mtprot --mtp-requantize-output-tensor TYPE""",
+    ),
+    *_ignored("the context never shifts", "--keep N $*; -gaw --grp-attn-w N", unless="0"),
+    *_ignored(
+        "it tunes image and audio input, which is off",
+        """--mmproj-auto !--no-mmproj !--no-mmproj-auto $*; --mtmd-kq-type TYPE;
+        --mmproj-offload !--no-mmproj-offload $*; --image-min-tokens N $*;
+        --image-max-tokens N $*""",
+        unless="off",
+    ),
+    *_ignored(
+        "one model is served",
+        "--models-max N $*; --models-autoload !--no-models-autoload $*",
+        unless="off",
+    ),
+    *_ignored("templates always run in Jinja", "--jinja !--no-jinja $*; --peg", unless="on"),
+    *_ignored(
+        "replies are always parsed; to keep thoughts in the text, use --reasoning-format none",
+        "--skip-chat-parsing !--no-skip-chat-parsing $*",
+        unless="off",
+    ),
+    *_ignored("each route ends its streams as its clients expect", "--send-done"),
+    *_ignored("give embd_normalize in the request", "--embd-normalize N", unless="2"),
+    *_ignored(
+        "it tunes llama.cpp's log",
+        """--log-colors [MODE] $* =LLAMA_LOG_COLORS; --log-format FORMAT; --perf !--no-perf $*;
+        --log-prefix !--no-log-prefix $* =LLAMA_LOG_PREFIX; --verbose-prompt; --minilog;
+        --no-display-prompt; -co --color [MODE]; -ld --logdir FOLDER; --log-enable; --log-append;
+        --log-new""",
+    ),
+)
+
+_LACKING = (
+    *_lacking("saved slots", "--slot-save-path FOLDER"),
+    *_lacking("a disk cache", "--cache-dir FOLDER; --cache-disk MIB", unless="0"),
+    *_lacking("reply memory", "--reply-memory"),
+    *_lacking("a pinned date for templates", "--template-date DATE"),
+    *_lacking(
+        "context shift",
+        "--context-shift [MODE] !--no-context-shift $*; --cache-reuse N $*",
+        unless="off|0|false|disabled",
+    ),
+    *_lacking("self-extend", "-gan --grp-attn-n N $*", unless="1"),
+    *_lacking(
+        "speculative decoding",
+        """--spec-type KIND $*; -md --model-draft --spec-draft-model FILE $* SPEC_DRAFT_MODEL;
+        -hfd -hfrd --hf-repo-draft --spec-draft-hf REPO $HFD_REPO SPEC_DRAFT_HF_REPO;
+        -mtp --multi-token-prediction !-no-mtp !--no-multi-token-prediction; --spec-default;
+        --spec-stage STAGE; -lcs --lookup-cache-static FILE; -lcd --lookup-cache-dynamic FILE;
+        --suffix-corpus FILE""",
+        unless="none|off",
+    ),
+    *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
+    *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
+    *_lacking(
+        "image and audio input",
+        "-mm --mmproj FILE $*; -mmu --mmproj-url URL $*; --media-path FOLDER",
+    ),
+    *_lacking("context paging", "--kvflash N; --kvflash-policy POLICY; --kvflash-tau X"),
+    *_lacking(
+        "prompt compression",
+        """--prefill-compression MODE; --prefill-threshold N; --prefill-keep-ratio X;
+        --prefill-drafter FILE""",
+        unless="off",
+    ),
+    *_lacking("expert placement", "--spark; --spark-memory GIB"),
+    *_lacking(
+        "speech",
+        """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;
+        --tts-use-guide-tokens""",
+    ),
+    *_lacking(
+        "a web page",
+        """--ui --webui [KIND] !--no-ui !--no-webui $* WEBUI; --tools NAMES $*;
+        --ui-config --webui-config JSON $* WEBUI_CONFIG; --sql-save-file FILE;
+        --ui-config-file --webui-config-file FILE $* WEBUI_CONFIG_FILE; --sqlite-zstd-ext-file FILE;
+        --ui-mcp-proxy --webui-mcp-proxy !--no-ui-mcp-proxy !--no-webui-mcp-proxy
+        $* WEBUI_MCP_PROXY""",
+        unless="off|none",
+    ),
+    *_lacking("router mode", "--models-dir FOLDER $*; --models-preset FILE $*"),
+    *_lacking("sleeping when idle", "--sleep-idle-seconds N", unless="-1"),
+    *_lacking("serving from several machines", "--rpc HOSTS $*"),
+    *_lacking("Docker Hub as a source of models", "-dr --docker-repo REPO $*"),
+    *_lacking("expiring logit biases", "--expiring-logit-bias-file FILE"),
+    *_lacking(
+        "presets, so name the model with -hf",
+        """--embd-gemma-default; --fim-qwen-1.5b-default; --fim-qwen-3b-default;
+        --fim-qwen-7b-default; --fim-qwen-7b-spec; --fim-qwen-14b-spec; --fim-qwen-30b-default;
+        --gpt-oss-20b-default; --gpt-oss-120b-default; --vision-gemma-4b-default;
+        --vision-gemma-12b-default""",
+    ),
+)
+
+PEERS = Group("", (*_IGNORED, *_LACKING))

@@ -1,0 +1,60 @@
+"""The flags of the HTTP server and its log."""
+
+from stretto.cli.flags import files
+from stretto.cli.flags.flag import Flag, Group
+from stretto.cli.flags.values import boolean, choice, comma_list, nonempty_list, whole
+from stretto.core.settings import POOLINGS
+
+
+def _prefix(text: str) -> str:
+    return f"/{text.strip().strip('/')}".rstrip("/")
+
+
+# fmt: off
+SERVER = Group("server", (
+    Flag("--host", "hosts", nonempty_list, "HOST,...", "or a path to a .sock (127.0.0.1)", "*"),
+    Flag("--port", "port", whole(0, 65535), "N", "(8080)", "*"),
+    Flag("-a --alias", "aliases", comma_list, "NAME,...", "the model's name in replies",
+         "* MODEL_ALIAS", adds=True),
+    Flag("--api-prefix", "prefix", _prefix, "/PATH", "put before every route", "*"),
+    Flag("--path", "static_folder", files.folder, "FOLDER", "serve its files too", "STATIC_PATH"),
+    Flag("--metrics", "metrics", help="serve /metrics", env="ENDPOINT_METRICS"),
+    Flag("--slots", "slots", env="ENDPOINT_SLOTS", off="--no-slots"),
+    Flag("--props", "props", env="ENDPOINT_PROPS"),
+    Flag("--tags", "tags", comma_list, "TAG,...", env="*", adds=True),
+    Flag("-to --timeout", "timeout", whole(), "SECONDS", env="*"),
+    Flag("--max-queue", "max_queue", whole(0), "N"),
+    Flag("--reuse-port", "reuse_port", env="*"),
+    Flag("--spm-infill", "spm_infill"),
+    Flag("-spf --system-prompt-file", "system_prompt", files.prompt, "FILE"),
+    Flag("--control-vector-dir", "vector_folder", files.folder, "FOLDER"),
+))
+
+ACCESS = Group("access", (
+    Flag("--api-key", "api_keys", nonempty_list, "KEY,...", "require one of these",
+         "=LLAMA_API_KEY", adds=True),
+    Flag("--api-key-file", "api_keys", files.keys, "FILE", "a key on each line", "*", adds=True),
+    Flag("--cors-origins", "cors_origins", nonempty_list, "ORIGIN,...",
+         "web pages that may call; also localhost or *", "*", adds=True),
+    Flag("--allowed-hosts", "allowed_hosts", nonempty_list, "NAME,...",
+         "further Host names, on loopback with no key", adds=True),
+    Flag("--ssl-cert-file", "certificate", files.path, "FILE", "serve HTTPS", "*"),
+    Flag("--ssl-key-file", "private_key", files.path, "FILE", "the certificate's key", "*"),
+))
+
+EMBEDDINGS = Group("embeddings", (
+    Flag("--embeddings --embedding", "embeddings", help="serve them from any model", env="*"),
+    Flag("--reranking --rerank", "pooling", lambda on: "rank" if boolean(on) else None, env="*"),
+    Flag("--pooling", "pooling", choice(*POOLINGS), "KIND", " ".join(POOLINGS), "*"),
+))
+
+LOG = Group("log", (
+    Flag("-lv --verbosity --log-verbosity", "verbosity", whole(), "N",
+         "1 errors, 2 warnings, 3 requests, 4 all (3)", "LOG_VERBOSITY =LLAMA_LOG_VERBOSITY"),
+    Flag("-v --verbose --log-verbose", "verbosity", lambda _: 4),
+    Flag("--log-disable", "verbosity", lambda _: 0),
+    Flag("--log-file", "log_file", files.path, "FILE", env="* =LLAMA_LOG_FILE"),
+    Flag("--log-timestamps", "log_timestamps", env="* =LLAMA_LOG_TIMESTAMPS",
+         off="--no-log-timestamps"),
+))
+# fmt: on
