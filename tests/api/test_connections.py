@@ -237,19 +237,9 @@ def test_several_hosts_and_a_unix_socket(tmp_path, monkeypatch):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-    ]
-    command += ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    more = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([*command.split(), *more], check=True, capture_output=True)
     trusting = ssl.create_default_context(cafile=certificate)
     flags = "--ssl-key-file", key, "--ssl-cert-file", certificate
     with serving("-m", TINY, "-t", 1, *flags) as server:

@@ -1,4 +1,4 @@
-"""`-hf` and `--model-url`, through the real client library, against a stand-in for the Hub on loopback."""
+"""`-hf` and `--model-url`, through the real libraries, against a stand-in on loopback."""
 
 import hashlib
 import json
