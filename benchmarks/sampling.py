@@ -22,7 +22,7 @@ from stretto.engine.messages import Failed, Request, Token, Usage
 from stretto.engine.picker import Picker
 from stretto.weights.model_file import ModelFile
 
-VOCABULARY, ROWS = 150_000, 16
+VOCABULARY, ROWS, STEPS = 150_000, 16, 500
 CHAINS = {
     "default": SamplingSettings(),
     "repeat penalty": SamplingSettings(repeat_penalty=1.1),
@@ -43,30 +43,39 @@ SCHEMA = {"type": "array", "items": PERSON, "minItems": 8}
 PROMPT = "The people of the lighthouse, as JSON, each with a name, an age, a role and a story:\n"
 
 
-def table_backend(folder: Path) -> CpuBackend:
-    """A network that only looks its logits up, so that a step is little more than sampling."""
+def table_backends(folder: Path) -> tuple[CpuBackend, CpuBackend]:
+    """A network that only looks its logits up, and one that does so but samples from 16 others."""
     rows = np.random.default_rng(0).normal(0, 3, (ROWS, VOCABULARY)).astype(np.float32)
     writer = gguf.GGUFWriter(folder / "rows.gguf", "llama")
-    writer.add_tensor("rows", rows)
+    writer.add_tensor("wide", rows)
+    writer.add_tensor("narrow", rows[:, :16].copy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    table = ModelFile.open(folder / "rows.gguf").tensors["rows"]
-    network = SimpleNamespace(forward=lambda ops: ops.embed(table))
-    return CpuBackend(network, EngineSettings(threads=1))
+    tables = ModelFile.open(folder / "rows.gguf").tensors
+
+    def backend(*names: str) -> CpuBackend:
+        network = SimpleNamespace(forward=lambda ops: [ops.embed(tables[n]) for n in names][-1])
+        return CpuBackend(network, EngineSettings(threads=1))
+
+    return backend("wide"), backend("wide", "narrow")
 
 
-def chain_seconds(backend: CpuBackend, sampling: SamplingSettings, steps: int = 500) -> float:
+def chain_seconds(backend: CpuBackend, idle: CpuBackend, sampling: SamplingSettings) -> float:
+    """A step and the choice of its token, less a step that has next to nothing to choose from."""
     tokenizer = SimpleNamespace(end_tokens=frozenset(), piece=lambda token: b"%d" % token)
     history, times = list(range(100)), []
     picker = Picker(Request(list(history), sampling), tokenizer)
-    for step in range(steps):
+    for step in range(STEPS):
+        span = Span([step % ROWS], len(history) - 1, [], 1)
+        drawing = Batch([span._replace(traits=Traits(draw=picker.draw))])
         began = time.perf_counter()
-        span = Span([step % ROWS], len(history) - 1, [], 1, traits=Traits(draw=picker.draw))
-        (candidates,) = backend.run(Batch([span]))
+        idle.run(Batch([span]))
+        between = time.perf_counter()
+        (candidates,) = backend.run(drawing)
         history.append(picker.pick(candidates, lambda: backend.logits(0), history).token)
-        times.append(time.perf_counter() - began)
+        times.append((time.perf_counter() - between) - (between - began))
     return statistics.median(times)
 
 
@@ -109,10 +118,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        backend = table_backend(Path(folder))
+        backend, idle = table_backends(Path(folder))
         print(f"the chain, {VOCABULARY:,} tokens in the vocabulary, {backend.name}")
         for name, sampling in CHAINS.items():
-            print(f"  {name:15} {chain_seconds(backend, sampling) * 1000:.3f} ms a token")
+            print(f"  {name:15} {chain_seconds(backend, idle, sampling) * 1000:.3f} ms a token")
     if arguments.model:
         settings = EngineSettings(context=1024, threads=arguments.threads)
         service = Service.load(arguments.model, settings)

@@ -48,6 +48,7 @@ class Picker:
         self._scripts = Scripts(request.allowlist, tokenizer) if request.allowlist else None
         self._reports_chain = request.after_chain and request.top_logprobs is not None
         self.draw = None if self._reports_chain else self._sampler.draw
+        self._is_plain = not (is_guided or request.allowlist or request.bans)
         self.was_forced = False
         # By position in the sequence: what bans have added to logits, and how often they struck
         self._penalties: dict[int, dict[int, float]] = {}
@@ -56,6 +57,8 @@ class Picker:
     def pick(self, candidates: Candidates, row: Row, history: list[int]) -> Pick:
         """The next token, which is taken as written."""
         guide, token, choice = self._guide, candidates.drawn, None
+        if self._is_plain and token >= 0 and self._request.top_logprobs is None:
+            return Pick(token, None, [], None)
         forced = guide.forced() if guide else None
         if not forced and (token < 0 or self._is_biased(len(history))):
             choice = self._choose(row, history)

@@ -13,25 +13,24 @@ _GROUPS = 2048
 
 
 def top_k(alive: Survivors, count: int) -> Survivors:
-    if count >= alive.size:
-        return alive.possible()
-    logits = alive.logits
     if count < _GROUPS < alive.size:
         # The kth best of the groups' maxima is a floor for the kth best of all, and far cheaper.
-        logits = logits[: alive.size // _GROUPS * _GROUPS].reshape(-1, _GROUPS).max(axis=0)
-    floor = max(np.partition(logits, -count)[-count], np.finfo(np.float64).min)
-    near = alive.at(np.flatnonzero(alive.logits >= floor))
-    return near.at(near.ranking()[:count])
+        groups = alive.logits[: alive.size // _GROUPS * _GROUPS].reshape(-1, _GROUPS)
+        alive = alive.where(alive.logits >= np.partition(groups.max(axis=0), -count)[-count])
+    if count >= alive.size:
+        return alive.possible()
+    floor = np.partition(alive.logits, -count)[-count]
+    kept = alive.logits > floor
+    kept[np.flatnonzero(alive.logits == floor)[: count - np.count_nonzero(kept)]] = True
+    return alive.where(kept).possible()
 
 
 def top_p(alive: Survivors, mass: float, least: int) -> Survivors:
     weights = alive.weights()
     total = weights.sum()
     # All the tokens below this weight together cannot reach into the nucleus, so need no sorting.
-    places = np.flatnonzero(weights >= min((1 - mass) * total / alive.size, 1))
-    places = places[np.argsort(-alive.logits[places], kind="stable")]
-    places = places[: weights[places].cumsum().searchsorted(mass * total) + 1]
-    return alive.at(places) if len(places) >= least else top_k(alive, least)
+    likely = np.sort(weights[weights >= min((1 - mass) * total / alive.size, 1)])[::-1]
+    return top_k(alive, max(int(likely.cumsum().searchsorted(mass * total)) + 1, least))
 
 
 def min_p(alive: Survivors, share: float, least: int) -> Survivors:

@@ -31,7 +31,10 @@ class Survivors(NamedTuple):
         return Survivors(self.tokens[places], self.logits[places])
 
     def where(self, kept: NDArray[np.bool_]) -> "Survivors":
-        return self if kept.all() else Survivors(self.tokens[kept], self.logits[kept])
+        if kept.all():
+            return self
+        places = np.flatnonzero(kept)  # several times faster than indexing by the mask
+        return Survivors(self.tokens[places], self.logits[places])
 
     def possible(self) -> "Survivors":
         return self.where(self.logits > -math.inf)
