@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.chat import assistant, result, tool, user
 from support.fixtures import checkpoint, converted
-from support.models import TINY
+from support.models import TINY, tiny_variant
 
 import stretto
+from stretto.chat.template import CHATML
 
 OPTIONS = {"seed": 1, "max_tokens": 20, "ignore_eos": True}
 
@@ -51,6 +53,32 @@ def test_a_batch_of_conversations(llm):
     first, second = llm.chat(["Hi", [{"role": "user", "content": "Hi"}]], **OPTIONS)
     assert first.text == second.text == llm.chat("Hi", **OPTIONS).text
     assert llm.chat([]) == []
+
+
+def test_a_call_can_go_back_into_the_conversation(llm):
+    tools, question = [tool("paint", ["shade"], shade={"enum": ["teal"]})], user("Paint it.")
+    reply = llm.chat([question], tools=tools, tool_choice="required", seed=1, max_tokens=500)
+    [call] = reply.tool_calls
+    assert reply.tool_calls == [call]
+    assert json.loads(call["function"]["arguments"]) == {"shade": "teal"}
+    assert (call["function"]["name"], reply.text, reply.finish_reason) == (
+        "paint",
+        "",
+        "tool_calls",
+    )
+
+    history = [question, assistant(reply.text, call), result(call["id"], "Done")]
+    assert llm.chat(history, tools=tools, max_tokens=1).cached_tokens >= reply.prompt_tokens
+
+
+def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
+    thinker = tiny_variant(tmp_path / "m.gguf", {"tokenizer.chat_template": CHATML + "<think>"})
+    answer = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
+    with stretto.LLM(thinker, threads=1) as llm:
+        reply = llm.chat("Hi", response_format=answer, thinking_budget_tokens=8, seed=1)
+        assert "".join(reply).strip() == reply.text.strip() == "7"
+        assert reply.reasoning
+        assert reply.tool_calls == []
 
 
 def test_several_threads_read_one_reply(llm):

@@ -94,7 +94,9 @@ class Reply:
         self._inbox = _Inbox()
         self._transcript = _Transcript(self._inbox, parser)
         self._id = secrets.token_hex(14)
-        self._cancel = weakref.finalize(self, llm._open().engine.submit(request, self._inbox.put))
+        self._cancel = weakref.finalize(
+            self, llm._open().engine.submit(request, self._inbox.put).cancel
+        )
 
     def __iter__(self) -> Iterator[str]:
         """The pieces of the answer, from its beginning, as they are written."""

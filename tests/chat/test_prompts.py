@@ -3,11 +3,15 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.chat import tool
 from support.models import TINY, tiny_variant
 
 from stretto.chat.conversation import Conversation
 from stretto.chat.prompts import Prompts
+from stretto.chat.template import CHATML
+from stretto.chat.turn import Chat
 from stretto.core.errors import ContextExceededError, ModelError, RequestError
+from stretto.core.serving import ChatSettings
 from stretto.core.settings import EngineSettings
 from stretto.engine.model import load_model
 
@@ -17,7 +21,8 @@ HELLO = {"role": "user", "content": "Hello"}
 
 
 def tokens_of(*messages, model=MODEL, **fields):
-    return Prompts(model).from_conversation(Conversation.parse({"messages": messages, **fields}))
+    conversation = Conversation.parse({"messages": messages, **fields})
+    return Chat(model, Prompts(model), ChatSettings()).turn(conversation).tokens
 
 
 def text_of(*messages, **fields):
@@ -89,6 +94,20 @@ def test_there_is_one_bos(with_template, template):
 def test_template_failures(with_template, template, error, cause):
     with pytest.raises(error, match=cause):
         tokens_of(HELLO, model=with_template(template))
+
+
+def test_the_files_variant_for_tools_is_used_when_there_are_tools(tmp_path):
+    variants = {"tokenizer.chat_template.tool_use": "With tools: " + CHATML}
+    model = load_model(tiny_variant(tmp_path / "m.gguf", variants), EngineSettings(threads=1))
+    assert text_of(HELLO, model=model) == text_of(HELLO)
+    assert text_of(HELLO, model=model, tools=[tool("read")]).startswith("With tools: ")
+
+
+def test_a_broken_template_can_still_be_described(with_template):
+    model = with_template("{% if %}")
+    chat = Chat(model, Prompts(model), ChatSettings())
+    assert chat.format_name == "json-in-tags"
+    assert not any(chat.abilities.values())
 
 
 def test_a_lone_surrogate_is_replaced():

@@ -1,5 +1,6 @@
 """A chat request, in OpenAI's form. The other dialects are translated to it."""
 
+import json
 import re
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,12 +15,15 @@ _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refu
 _TOOL_NAME = re.compile(r'(?! )[^\x00-\x1f"\\<>{}\[\]]{1,256}(?<! )')
 
 
+Id = Annotated[Text, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
+
+
 class Message(Fields):
     role: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
     content: Text = ""
     reasoning_content: Text = ""
     tool_calls: Annotated[list["PastCall"], Field(fail_fast=True)] = Field(default_factory=list)
-    tool_call_id: Text = ""
+    tool_call_id: Id = ""
     name: Text = ""
     unread_part: str = ""  # the type of the first part that is not text
 
@@ -34,11 +38,13 @@ class Message(Fields):
             flat["tool_calls"] = [given["function_call"]]
         if given.get("content") is None:
             flat["content"] = _text_or_none(given.get("refusal"))
+        elif given.get("role") in ("tool", "function") and _is_data(given["content"]):
+            flat["content"] = json.dumps(given["content"], ensure_ascii=False, default=str)
         return {key: value for key, value in flat.items() if value is not None} | _read_parts(flat)
 
 
 class PastCall(Fields):
-    id: Annotated[Text, BeforeValidator(str)] = ""
+    id: Id = ""
     name: Text = ""
     arguments: Any = None  # an object or its JSON text, unless the model got it wrong
 
@@ -176,6 +182,13 @@ def _text_or_none(given: Any) -> str | None:
     return given if isinstance(given, str) else None
 
 
+def _is_data(content: Any) -> bool:
+    """Some clients send a tool's result as they got it."""
+    if isinstance(content, list):
+        return not all(isinstance(part, dict) and "type" in part for part in content)
+    return not isinstance(content, str)
+
+
 def _read_parts(message: dict[str, Any]) -> dict[str, str]:
     """The fields that a list of content parts amounts to."""
     if not isinstance(parts := message.get("content"), list):
@@ -194,6 +207,8 @@ def _read_parts(message: dict[str, Any]) -> dict[str, str]:
                 )
             case {"type": str(kind)} if isinstance(part.get(_TEXT_KEYS[kind]), str):
                 texts.append(part[_TEXT_KEYS[kind]])
+            case {"type": str(kind)} if part.get(_TEXT_KEYS[kind], 0) is None:
+                pass
             case _:
                 raise ValueError('a content part must look like {"type": "text", "text": "..."}')
     return fields | {"content": "\n".join(texts)}

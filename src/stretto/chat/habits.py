@@ -6,17 +6,18 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from stretto.chat.parts import Arguments, Call
-from stretto.chat.replies.formats import CALL_FORMATS, JSON_IN_TAGS, CallFormat
+from stretto.chat.replies.formats import CALL_FORMATS, JSON_IN_TAGS, CallFormat, to_json
 from stretto.chat.replies.parser import Expected, ReplyParser
 from stretto.chat.replies.values import json_object
 from stretto.chat.template import ChatTemplate
-from stretto.core.errors import RequestError
+from stretto.core.errors import StrettoError
 
 Entry = dict[str, Any]  # a message, as a template takes it
 
 _A, _B, _C, _D, _E = (f"zq8{number}probe" for number in range(5))
 _FIRST, _SECOND, _DESCRIPTION, _RESULT = "zq_first", "zq_second", "zq91probe", "zq92probe"
-_ARGUMENTS = {"count": 7, "text": "zq93 probe"}
+_TEXT = "zq93 probe"
+_ARGUMENTS = {"count": 7, "text": _TEXT}
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -111,12 +112,15 @@ class Habits:
     def text_beside_calls(self) -> Literal["content", "spelled", "reasoning"]:
         """Where the text of a message with calls must go to be shown before them."""
         calling, result = self._exchange(_B)
-        ending = [result, assistant(_C), user(_D)]
-        if self._shows([user(_A), calling, result], _A, _B, _ARGUMENTS["text"], _RESULT):
+        if self._shows([user(_A), calling, result], _A, _B, _TEXT, _RESULT):
             return "content"
-        return (
-            "spelled" if self._shows([user(_A), assistant(_B), *ending], _RESULT) else "reasoning"
+        # Calls that we spell as content must lead to the same results as the template's own.
+        spelled = assistant(self.calls.spell([(_FIRST, _ARGUMENTS)]))
+        ours, native = (
+            self._shown([user(_A), each, result, assistant(_C), user(_D)]).rpartition(_TEXT)[2]
+            for each in (spelled, self._exchange()[0])
         )
+        return "spelled" if "".join(ours.split()) == "".join(native.split()) else "reasoning"
 
     @cached_property
     def takes_reasoning_beside_text(self) -> bool:
@@ -171,7 +175,7 @@ class Habits:
                 calling = assistant(content, tool_calls=[_call(_FIRST, _SHORT_ID + "0", as_text)])
                 messages = [user(_A), calling, _result(_FIRST, _SHORT_ID + "0")]
                 rendered = self._probe(messages, _TOOLS) or self._probe(messages, None)
-                if str(_ARGUMENTS["text"]) in (reply := rendered.rpartition(_A)[2]):
+                if _TEXT in (reply := rendered.rpartition(_A)[2]):
                     found.append((reply, as_text, content))
             # Python's spelling of an object shows that it expected text.
             found = [each for each in found if repr(_ARGUMENTS) not in each[0]]
@@ -187,10 +191,10 @@ class Habits:
         more = {"tool_calls": calls} if self.renders_calls else {}
         return [assistant(content or self.no_content, **more), *map(_result, names, ids)]
 
-    def _shows(self, messages: list[Entry], *marks: object) -> bool:
+    def _shows(self, messages: list[Entry], *marks: str) -> bool:
         """Whether it renders at all, with the marks in that order."""
         rendered = self._shown(messages)
-        places = [rendered.find(str(mark)) for mark in marks]
+        places = [rendered.find(mark) for mark in marks]
         return bool(rendered) and -1 not in places and places == sorted(places)
 
     def _shown(self, messages: list[Entry]) -> str:
@@ -203,7 +207,7 @@ class Habits:
 
     def _render(self, messages: list[Entry], tools: list[Any] | None = None) -> str:
         variables = {"messages": messages, "add_generation_prompt": True}
-        with suppress(RequestError):
+        with suppress(StrettoError):
             return self.template.render(variables | ({"tools": tools} if tools else {}))
         return ""
 
@@ -221,7 +225,7 @@ class PlainHabits(Habits):
 
 
 def _call(name: str, id_: str, as_text: bool) -> dict[str, Any]:
-    arguments = str(_ARGUMENTS).replace("'", '"') if as_text else _ARGUMENTS
+    arguments = to_json(_ARGUMENTS) if as_text else _ARGUMENTS
     return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 

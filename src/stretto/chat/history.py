@@ -16,6 +16,7 @@ from stretto.chat.habits import Entry, Habits, with_parts
 from stretto.chat.replies.formats import ReplyStyle, to_json
 
 NO_RESULT = "The call was not answered."
+_MOST_ROLES = 16  # each costs a rendering
 _NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
 
 
@@ -157,13 +158,13 @@ def _with_roles_shown(messages: list[Said], habits: Habits) -> list[Said]:
     if leading:
         is_borrowed = not habits.takes_system
         groups.append([replace(merged(leading), role="user" if is_borrowed else "system")])
-    takes_role: dict[str, bool] = dict.fromkeys(("user", "assistant", "tool"), True)
+    takes_role = dict.fromkeys(("user", "assistant", "tool"), True)
     for message in messages[len(leading) :]:
-        if (role := message.role) not in takes_role:
-            is_late_system = role == "system"
-            takes_role[role] = (
-                habits.takes_late_system if is_late_system else habits.takes_role(role)
-            )
+        role = message.role
+        if role == "system":
+            takes_role[role] = habits.takes_late_system
+        elif role not in takes_role:
+            takes_role[role] = len(takes_role) < _MOST_ROLES and habits.takes_role(role)
         if takes_role[role] and not (is_borrowed and role == "user"):
             groups.append([message])
         elif groups and groups[-1][0].role in ("user", "tool"):

@@ -1,6 +1,8 @@
 """A model's Jinja chat template, sandboxed, in the environment that transformers gives it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
@@ -24,8 +26,12 @@ class ChatTemplate:
 
     def render(self, variables: dict[str, Any]) -> str:
         template = self._compiled
+        variables = {"bos_token": self.bos_token, "eos_token": self.eos_token} | variables
         try:
-            return template.render(variables, bos_token=self.bos_token, eos_token=self.eos_token)
+            # Some templates count on transformers' None, and others on llama.cpp's undefined.
+            with suppress(TypeError):
+                return template.render({"tools": None, "documents": None} | variables)
+            return template.render(variables)
         except Exception as error:  # a template is a program, and can fail in any way
             problem = f"the model's chat template refuses them: {first_line(error)}"
             raise RequestError("messages", problem) from None
@@ -36,11 +42,11 @@ class ChatTemplate:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        environment.filters["tojson"] = _to_json
+        environment.filters |= {"tojson": _to_json, "from_json": json.loads}
         helpers = {"raise_exception": _raise, "strftime_now": lambda f: datetime.now().strftime(f)}
         try:
             return environment.from_string(self.source, helpers)
-        except jinja2.TemplateError as error:
+        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ModelError(
                 f"the model's chat template is broken ({first_line(error)}); use /completion"
             ) from None
@@ -56,9 +62,16 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
     """Jinja's own filter sorts keys and escapes HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, default=_listed, **options)
+
+
+def _listed(value: Any) -> list[Any]:
+    """Templates that were written for llama.cpp take the result of `map` for a list."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    return list(value)
 
 
 def _raise(message: str) -> NoReturn:

@@ -17,7 +17,7 @@ from stretto.chat.replies.formats import REPLY_STYLES, CallFormat, ReplyStyle, t
 from stretto.chat.replies.grammar import reply_grammar
 from stretto.chat.replies.json_reader import DEEPEST
 from stretto.chat.replies.parser import Expected, ReplyParser
-from stretto.chat.replies.values import json_object, nesting
+from stretto.chat.replies.values import is_json, json_object
 from stretto.chat.template import CHATML, ChatTemplate
 from stretto.core.constraints import Grammar, Reasoning
 from stretto.core.errors import RequestError
@@ -25,6 +25,7 @@ from stretto.core.serving import ChatSettings, ReasoningFormat
 from stretto.engine.model import Model
 
 _NOTHING = Said("assistant", "")
+_DEEPEST_SCHEMA = 128
 _ROLES = {"developer": "system", "function": "tool"}
 _TOOL_GUIDE = """\
 You can call these tools, each of which is described in JSON:
@@ -252,8 +253,8 @@ def _check(conversation: Conversation) -> None:
         ("response_format", conversation.response_format),
         ("tools", [function.parameters for function in conversation.declared_functions()]),
     ):
-        if nesting(value) > 2 * DEEPEST:
-            raise RequestError(field, "it is nested too deeply")
+        if not is_json(value, _DEEPEST_SCHEMA):
+            raise RequestError(field, f"expected JSON that nests at most {_DEEPEST_SCHEMA} deep")
     # Media that the user has just sent is refused. In history, that would end the conversation.
     messages = conversation.messages
     last = len(messages) - 1
@@ -268,7 +269,7 @@ def _check(conversation: Conversation) -> None:
 def _arguments(call: PastCall) -> dict[str, Any]:
     """What is not an object is shown inside one, so that the model sees its mistake."""
     given = call.arguments
-    if nesting(given) > DEEPEST:
+    if not is_json(given, DEEPEST):
         return {}
     if isinstance(given, str) and (parsed := json_object(given)) is not None:
         return parsed

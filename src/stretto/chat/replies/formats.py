@@ -137,7 +137,7 @@ KEY_VALUE_XML = CallFormat(
     Tagged("~<arg_key>$key</arg_key>~<arg_value>", "</arg_value>"),
     separator="~",
 )
-GEMMA = CallFormat("gemma", "<|tool_call>call:$name", "<tool_call|>", Json('<|"|>'), separator="~")
+GEMMA = CallFormat("gemma", "<|tool_call>~call:$name", "<tool_call|>", Json('<|"|>'), separator="~")
 _DEEPSEEK = CallFormat(
     "deepseek-v3.1",
     opening=_wide("<|tool^calls^begin|>"),

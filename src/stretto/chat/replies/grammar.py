@@ -6,12 +6,10 @@ from dataclasses import replace
 
 from stretto.chat.replies.argument_rules import arguments_rule
 from stretto.chat.replies.call_reader import any_name
-from stretto.chat.replies.formats import to_json
-from stretto.chat.replies.lark import Lark, compiles, json_rule, string
+from stretto.chat.replies.lark import Lark, compiles, json_rule, schema_text, string
 from stretto.chat.replies.parser import Expected
 from stretto.chat.replies.shapes import as_regex
 from stretto.core.constraints import Grammar, Trigger
-from stretto.core.text import well_formed
 
 
 def reply_grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Grammar | None:
@@ -20,8 +18,7 @@ def reply_grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Gram
         if expected.schema is None:
             return None
         if expected.style is None:
-            schema = well_formed(to_json(expected.schema))
-            return Grammar("json_schema", schema, field="response_format")
+            return Grammar("json_schema", schema_text(expected.schema), field="response_format")
     grammar = _grammar(expected, control_tokens)
     if not expected.tools or compiles(grammar.text):
         return grammar
@@ -44,7 +41,8 @@ def _grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Grammar:
             field="tools",
         )
 
-    answer_start = lark.literal(style.answer_start) if style and not expected.is_begun else ""
+    is_answering = expected.is_begun and not expected.is_thinking
+    answer_start = lark.literal(style.answer_start) if style and not is_answering else ""
     options = []
     if expected.tools:
         lead = lark.shape(form.lead) if form.lead else answer_start
@@ -83,7 +81,7 @@ def _calls(lark: Lark, expected: Expected) -> str:
     calls = f"{lark.shape((form.opening + before).removeprefix(expected.opened_call))} {call}"
     if expected.is_parallel and form.separator is not None:
         calls += f" ({lark.shape(form.separator + before)} {call})*"
-    return f"{calls} {lark.shape(form.closing)}"
+    return f"{calls} {lark.shape(form.closing)} SPACE?"
 
 
 def _trigger(expected: Expected, control_tokens: Mapping[str, int]) -> Trigger:
@@ -94,5 +92,5 @@ def _trigger(expected: Expected, control_tokens: Mapping[str, int]) -> Trigger:
         return Trigger("word", form.marker)
     # Bare JSON is a call only at the start of the answer, and once it names a tool.
     before, _, after = form.head.partition("$name")
-    head = as_regex(before).replace(r"\s{0,64}", r"[ ]?")
-    return Trigger("search", rf"\A\s*{head}(?:{any_name(expected.tools)}){re.escape(after[0])}")
+    head = f"{as_regex(before)}(?:{any_name(expected.tools)}){re.escape(after[0])}"
+    return Trigger("search", rf"\A\s*{head}")

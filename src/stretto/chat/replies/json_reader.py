@@ -43,6 +43,8 @@ def read_raw(scanner: Scanner, firsts: str, ending: str, write: Write) -> Readin
         if scanner.has_ended:  # a reply may end where more was expected after the ending
             if (yield from scanner.take(ending.partition(AHEAD)[0] + r"\s*\Z")):
                 return True
+            if scanner.was_cut:
+                scanner.drop_unfinished(ending)
             if not (yield from scanner.peek()):
                 return False
         write(scanner.take_one())
@@ -59,7 +61,9 @@ class JsonReader:
     def read(self) -> Reading[bool]:
         """The object or array that comes next. If it is broken, it is closed there: False."""
         is_whole = yield from self._containers()
-        if not self._scanner.was_cut:
+        if self._scanner.was_cut and self._quote:
+            self._scanner.drop_unfinished(re.escape(self._quote))
+        elif not self._scanner.was_cut:
             self._write("".join(reversed(self._closers)))
         return is_whole
 

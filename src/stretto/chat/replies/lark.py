@@ -15,24 +15,40 @@ from stretto.sampling.schema import with_prepared_schemas
 
 _SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes it for ever
 _NOTATION = {" ": "SPACE?", "«": "(", "»": ")?", "$id": "/[A-Za-z0-9]{1,32}/"}
+# Without this, a model that writes `\u00e9` for a letter is steered to a control character.
+_ESCAPES = {"x-guidance": {"json_allow_general_unicode_escapes": True}}
+_SMALL = 8192
 ANYTHING = "/(?s:.*)/"
 
 
-@functools.lru_cache(maxsize=2048)
 def compiles(grammar: str) -> bool:
+    """An agent sends the same tools with every turn, so the answers are kept."""
+    return (_small_compiles if len(grammar) < _SMALL else _large_compiles)(grammar)
+
+
+def _compiles(grammar: str) -> bool:
+    if len(grammar) > MOST_CHARACTERS:
+        return False
     try:
         prepared = LLMatcher.grammar_from_lark(with_prepared_schemas(grammar))
     except ValueError:
         return False
-    return len(grammar) <= MOST_CHARACTERS and not LLMatcher.validate_grammar(prepared)
+    return not LLMatcher.validate_grammar(prepared)
+
+
+_small_compiles, _large_compiles = (functools.lru_cache(size)(_compiles) for size in (4096, 32))
 
 
 def string(text: str) -> str:
     return json.dumps(well_formed(text), ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
+def schema_text(schema: Mapping[str, Any]) -> str:
+    return well_formed(json.dumps({**_ESCAPES, **schema}, ensure_ascii=False))
+
+
 def json_rule(schema: Mapping[str, Any]) -> str:
-    return "%json " + well_formed(json.dumps(schema, ensure_ascii=False))
+    return f"%json {schema_text(schema)}"
 
 
 class Lark:

@@ -64,8 +64,9 @@ class ReplyParser:
 
     def _read(self) -> list[Part]:
         next(self._reading, None)
-        parts, self._parts = self._parts, []
-        return joined(parts)
+        parts = joined(self._parts)
+        self._parts.clear()
+        return parts
 
     def _reply(self) -> Reading[None]:
         scanner, expected, style = self._scanner, self._expected, self._expected.style

@@ -24,7 +24,7 @@ _TAGGED = (
 )
 _BARE_GEMMA = replace(formats.GEMMA, head="call:$name", tail="")
 _TAG = r"<(?P<tag>tool_call|tool_calls|tool_code|function_call|tools)>"
-_FENCE = r"```(?:json|tool_code|tool_call|python)?[ ]?\n"
+_FENCE = r"```(?:json|tool_code|tool_call)?[ ]?\n"
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _CALL_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "type", "id")

@@ -4,6 +4,7 @@ White space may vary, and `~` is a place where some may be added. `«…»` is o
 `$key` and `$is_string` are slots. All else is literal.
 """
 
+import functools
 import re
 
 SPACE = r"\s{0,64}"  # bounded, so that deciding whether a call begins takes bounded time
@@ -24,6 +25,7 @@ def atoms(shape: str) -> list[str]:
     return [atom if atom.strip("~ \n") else " " for atom in _ATOM.split(shape) if atom]
 
 
+@functools.lru_cache(maxsize=512)
 def as_regex(shape: str, names: str = "") -> str:
     """`names` is the regex for the slot of that name."""
     special = _REGEXES | {" ": SPACE, "$name": f"(?P<name>{names})"}
@@ -34,5 +36,6 @@ def spell(shape: str, **slots: str) -> str:
     return _SLOT.sub(lambda found: slots[found[1]], _OPTIONAL.sub("", shape))
 
 
+@functools.cache
 def first_literal(shape: str) -> str:
     return next((atom for atom in atoms(shape) if atom != " "), "")

@@ -9,13 +9,20 @@ from stretto.chat.replies.formats import to_json
 from stretto.chat.replies.json_reader import DEEPEST, scalar
 
 
+def is_json(value: Any, deepest: int) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return _nesting(value) <= deepest
+
+
 def json_object(text: str) -> dict[str, Any] | None:
     try:
         value = json.loads(text, strict=False)
-        json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and nesting(value) <= DEEPEST else None
+    return value if isinstance(value, dict) and is_json(value, DEEPEST) else None
 
 
 def python_value(source: str) -> Any:
@@ -42,14 +49,14 @@ def typed(text: str, types: set[str]) -> str:
     for parse in (lambda text: json.loads(scalar(text.strip()) or text), python_value):
         try:
             value = parse(text)
-            if schemas.type_of(value) in types - {"string"} and nesting(value) < DEEPEST:
-                return json.dumps(value, ensure_ascii=False, allow_nan=False)
+            if schemas.type_of(value) in types - {"string"} and is_json(value, DEEPEST):
+                return to_json(value)
         except (ValueError, RecursionError):
             continue
     return to_json(text)
 
 
-def nesting(value: Any) -> int:
+def _nesting(value: Any) -> int:
     depth, level = 0, [value]
     while level := [each for each in level if isinstance(each, dict | list)]:
         level = [x for each in level for x in (each.values() if isinstance(each, dict) else each)]

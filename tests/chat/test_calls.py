@@ -1,0 +1,321 @@
+"""Tool calls in every format: read as they are written, and held to their schemas."""
+
+import functools
+import json
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.chat import Chatter, assistant, parts_of, read, tool, user
+
+from stretto.chat.parts import Answer, Arguments, Call
+from stretto.chat.replies.formats import CALL_FORMATS
+from stretto.chat.replies.grammar import reply_grammar
+from stretto.chat.template import CHATML
+from stretto.core.errors import RequestError
+
+FORMATS = {form.name: form for form in CALL_FORMATS}
+TEXT = {"type": "string"}
+WRITE = tool(
+    "write",
+    ["path"],
+    path=TEXT,
+    text=TEXT,
+    mode={"enum": ["a", "a<b", "a\n"]},
+    line={"type": "integer", "minimum": 1},
+    force={"type": "boolean"},
+    note={"type": ["string", "null"]},
+    edits={"type": "array", "items": {"type": "object", "properties": {"old": TEXT}}},
+)
+TOOLS = [WRITE, tool("write_all"), tool("stop")]
+ARGUMENTS = {
+    "path": "0042",
+    "text": '\n\t a "b" \\n <i>é</i> {x: [1]}\n\n',
+    "mode": "a",
+    "line": 12,
+    "force": False,
+    "note": None,
+    "edits": [{"old": "</b> true"}, {}],
+}
+CALLED = '<tool_call>\n{"name": "write", "arguments": {"path": "a"}}\n</tool_call>'
+CALLS = [("write", {"path": "a"})]
+THINKER = "{# <think> </think> #}" + CHATML
+
+every_format = pytest.mark.parametrize("name", FORMATS)
+every_vocabulary = pytest.mark.parametrize("control", [False, True], ids=["text", "control"])
+every_syntax = pytest.mark.parametrize(
+    "name", ["json-in-tags", "qwen-xml", "glm-xml", "dsml-tool-calls", "gemma"]
+)
+
+
+@functools.cache
+def chatter(control=False, template=CHATML):
+    return Chatter(template, control)
+
+
+def turn_in(name, control=False, tools=TOOLS, **fields):
+    model = chatter(control)
+    turn = model.turn(tools=tools, **{"parallel_tool_calls": True, **fields})
+    expected = replace(turn.expected, calls=FORMATS[name])
+    tags = model.tokenizer.control_tokens
+    return replace(turn, expected=expected, grammar=reply_grammar(expected, tags))
+
+
+def spelled(name, *calls):
+    return FORMATS[name].spell(calls)
+
+
+@every_format
+def test_calls_parse_back_and_fit_the_grammar(name):
+    calls = [("write", ARGUMENTS), ("write_all", {})][: 1 + (FORMATS[name].separator is not None)]
+    before = "Let me see." if FORMATS[name].marker else ""
+    reply = f"{before}\n{spelled(name, *calls)}"
+    assert read(turn_in(name), reply) == ("", before, calls)
+    assert all(chatter(control).allows(turn_in(name, control), reply) for control in (False, True))
+
+
+@every_format
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_an_opened_call_is_held_to_its_schema(name, choice):
+    turn = turn_in(name, True, tool_choice=choice)
+
+    def allows(arguments):
+        return chatter(True).allows(turn, spelled(name, ("write", arguments)))
+
+    assert allows({"path": "a", "mode": "a<b"})
+    assert allows({"path": "a", "mode": "a\n", "note": "b"})
+    for wrong in ({"mode": "b"}, {"line": 0}, {"line": "x"}, {"force": 1}, {"other": 1}):
+        assert not allows({"path": "a", **wrong})
+    assert not allows({"text": "a"})
+
+
+@pytest.mark.parametrize("name", ["qwen-xml", "glm-xml", "gemma"])
+def test_arguments_outside_json_come_in_any_order_but_once(name):
+    turn, allows = turn_in(name), chatter().allows
+    reply = spelled(name, ("write", {"line": 1, "text": "a", "path": "b"}))
+    assert allows(turn, reply)
+    assert not allows(turn, reply.replace("text", "path"))
+
+
+@every_syntax
+@every_vocabulary
+def test_a_strings_length_and_pattern_hold(name, control):
+    short, digits = TEXT | {"maxLength": 3}, TEXT | {"pattern": "^[0-9/]+$"}
+    turn = turn_in(name, control, [tool("f", short=short, digits=digits)])
+    for arguments, fits in [
+        ({"short": "abc", "digits": "1/2"}, True),
+        ({"short": "abcd"}, False),
+        ({"digits": "1a"}, False),
+    ]:
+        assert chatter(control).allows(turn, spelled(name, ("f", arguments))) == fits
+
+
+@every_syntax
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"$ref": "https://example.invalid/schema"},
+        {"$ref": "#/properties/x"},
+        {"type": "text"},
+        {"type": "string", "pattern": "(?<=a)(b"},
+        {"type": "string", "minLength": 5, "maxLength": 1},
+        {"type": "array", "items": [], "minItems": "many"},
+        {"anyOf": [{"$ref": "#/properties/x"}] * 2},
+        {"enum": []},
+        {"properties": [], "required": 7},
+        7,
+    ],
+    ids=str,
+)
+def test_a_schema_that_cannot_be_enforced_is_not_refused(name, odd):
+    turn = turn_in(name, tools=[tool("odd", x=odd), WRITE], tool_choice="required")
+    assert chatter().allows(turn, spelled(name, ("odd", {})))
+    assert not chatter().allows(turn, spelled(name, ("write", {"line": 1})))
+
+
+@every_syntax
+def test_references_are_followed(name):
+    node = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}
+    declared = tool("f", code={"$ref": "#/$defs/code"}, node={"$ref": "#/$defs/node"})
+    declared["function"]["parameters"]["$defs"] = {"code": {"enum": ["7"]}, "node": node}
+    turn, arguments = turn_in(name, tools=[declared]), {"code": "7", "node": {"next": {"next": {}}}}
+    assert read(turn, spelled(name, ("f", arguments)))[2] == [("f", arguments)]
+    assert chatter().allows(turn, spelled(name, ("f", arguments)))
+    assert not chatter().allows(turn, spelled(name, ("f", {"code": "8"})))
+
+
+@every_syntax
+def test_white_space_is_bounded(name):
+    turn = turn_in(name, tool_choice="required")
+    reply = spelled(name, ("write", {"path": "a", "edits": [{}]}))
+    assert chatter().allows(turn, reply)
+    for padded in (" " * 99 + reply, reply + "\n" * 99, reply.replace("[{", "[" + " " * 99 + "{")):
+        assert not chatter().allows(turn, padded)
+
+
+@every_syntax
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*'\n \t"\\<>/{}é\x00', "null", "1", "</parameter>"])).map("".join))
+def test_strings_are_kept_to_the_byte(name, text):
+    calls = [("write", {"path": text + ".", "text": text})]
+    assert read(turn_in(name), spelled(name, *calls))[2] == calls
+
+
+@every_syntax
+def test_arguments_stream(name):
+    reply, parser = spelled(name, ("write", {"path": "x" * 50})), turn_in(name).parser()
+    first, *rest = parser.feed(reply[: reply.index("xx") + 20])
+    assert first == Call("write")
+    assert [part.text.replace(" ", "") for part in rest] == ['{"path":"' + "x" * 20]
+
+
+@every_format
+def test_a_call_that_a_limit_cuts_stays_unfinished_and_is_not_text(name):
+    turn, reply = turn_in(name), spelled(name, ("write", {"path": "abc", "line": 12}))
+    [_, whole] = parts_of(turn, [reply])
+    start = len(FORMATS[name].marker) or reply.index(" {") + 2
+    for length in range(start, reply.rindex("12") + 2):
+        parts = parts_of(turn, reply[:length], complete=False)
+        assert not any(isinstance(part, Answer) for part in parts)
+        assert all(whole.text[:-1].startswith(part.text) for part in parts[1:])
+
+
+@every_format
+def test_whatever_a_model_writes_its_arguments_are_an_object(name):
+    turn, rng = turn_in(name), random.Random(name)
+    reply = spelled(name, ("write", ARGUMENTS))
+    for _ in range(25):
+        at, other = rng.randrange(len(reply)), rng.randrange(len(reply))
+        junk = rng.choice(["", '"', "\\", "}", "[" * 99, "1e999", "\n", reply[other : other + 30]])
+        broken = reply[:at] + junk + rng.choice([reply[at + rng.randrange(4) :], ""])
+        parts = parts_of(turn, [broken])
+        assert parts == parts_of(turn, broken)
+        for part, following in zip(parts, [*parts[1:], None], strict=True):
+            if isinstance(part, Call):
+                assert isinstance(following, Arguments)
+                assert isinstance(json.loads(following.text, parse_constant=pytest.fail), dict)
+
+
+def test_a_letter_may_be_written_as_an_escape():
+    assert chatter().allows(turn_in("json-in-tags"), CALLED.replace('"a"', r'"\u00e9"'))
+
+
+def test_values_are_typed_by_the_schema():
+    def value(key, text):
+        reply = spelled("qwen-xml", ("write", {key: text}))
+        return read(turn_in("qwen-xml"), reply)[2][0][1][key]
+
+    assert [value("path", text) for text in ("12", "null", "[1]")] == ["12", "null", "[1]"]
+    assert [value("note", text) for text in ("12", "null", "nullable")] == ["12", None, "nullable"]
+    assert [value("force", "True"), value("line", " 3 "), value("line", "x")] == [True, 3, "x"]
+    assert value("edits", "[{'old': None}]") == [{"old": None}]
+    assert value("edits", [{"old": "</parameter></function>"}]) == [
+        {"old": "</parameter></function>"}
+    ]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        spelled("qwen-xml", *CALLS),
+        spelled("glm-xml", *CALLS),
+        "<function=write>\n<parameter=path>\na\n</parameter>\n</function>",
+        '<function=write>{"path": "a"}</function>',
+        'write(path="a")',
+        "<tool_code>\nwrite(path='a')\n</tool_code>",
+        '<tool_code>{"name": "write", "args": {"path": "a"}}</tool_code>',
+        '<tool_call>{"arguments": {"path": "a"}, "name": "write"}</tool_call>',
+        'call:write{path:<|"|>a<|"|>}',
+        '{"name": "write", "parameters": {"path": "a"}}',
+        '[{"function": {"name": "write", "arguments": "{\\"path\\":\\"a\\"}"}}]',
+        '```json\n{\n  "name": "write",\n  "arguments": {"path": "a"}\n}\n```',
+    ],
+)
+def test_a_call_in_another_form_is_recovered_only_if_it_ends_the_reply(form):
+    turn = chatter().turn(tools=TOOLS)
+    assert read(turn, f"I will write.\n\n{form}\n") == ("", "I will write.", CALLS)
+    for prose in (f"Like so:\n{form}\nShall I?", form.replace("write", "erase"), form[:-20]):
+        assert read(turn, prose) == ("", prose, [])
+    assert read(turn, form, complete=False) == ("", form, [])
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        'You could call write(path="a")',
+        'The form is {"name": "write", "arguments": {"path": "a"}}',
+        '{"name": "write", "version": "1.0"}',
+        "write(path)",
+        'For example:\n```python\nwrite(path="a")\n```',
+        '{"path": "a"}',
+        "  a < b \n\n",
+    ],
+)
+def test_prose_is_not_a_call(prose):
+    assert read(chatter().turn(tools=TOOLS), prose) == ("", prose, [])
+
+
+def test_bare_arguments_call_the_only_tool():
+    turn = chatter().turn(tools=[WRITE])
+    assert read(turn, '{"path": "a"}') == ("", "", CALLS)
+    assert read(turn, '{"path": "a", "size": 1}')[2] == read(turn, '{"line": 1}')[2] == []
+
+
+def test_a_call_that_ends_unclosed_reasoning_is_recovered():
+    turn = chatter(template=THINKER).turn(tools=TOOLS)
+    assert read(turn, f"<think>Go.\n{CALLED}") == ("Go.", "", CALLS)
+    assert read(turn, f"<think>{CALLED} No.</think>Hi") == (f"{CALLED} No.", "Hi", [])
+
+
+def test_text_that_is_no_call_is_not_held_back():
+    parser = chatter().turn(tools=TOOLS).parser()
+    text = 'Here:\n```json\n{"colour": "red'
+    assert parser.feed(text) == [Answer(text)]
+
+
+def test_choices():
+    model, stop = chatter(), spelled("json-in-tags", ("stop", {}))
+    named = {"type": "function", "function": {"name": "stop"}}
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [named]}}
+    legacy = {"functions": [each["function"] for each in TOOLS], "function_call": {"name": "stop"}}
+    for fields in ({"tool_choice": named}, {"tool_choice": allowed}, legacy):
+        turn = model.turn(**({} if fields is legacy else {"tools": TOOLS}), **fields)
+        assert model.allows(turn, stop)
+        assert not any(model.allows(turn, wrong) for wrong in (CALLED, "", f"Well. {stop}"))
+
+    none = model.turn(tools=TOOLS, tool_choice="none")
+    assert (none.grammar, read(none, CALLED)) == (None, ("", CALLED, []))
+    assert none.tokens == model.turn(tools=TOOLS).tokens
+    for is_parallel in (False, True):
+        turn = model.turn(tools=TOOLS, parallel_tool_calls=is_parallel)
+        assert model.allows(turn, f"{CALLED}\n{stop}") == is_parallel
+
+
+def test_a_prefill_can_open_a_call():
+    turn = chatter().turn(user("Hi"), assistant("So: <tool_call>"), tools=TOOLS)
+    rest = CALLED.removeprefix("<tool_call>")
+    assert (turn.prefill, read(turn, rest)) == ("So: ", ("", "", CALLS))
+    assert chatter().allows(turn, rest)
+    assert not chatter().allows(turn, "Hello")
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "erase"}}}, "tool_choice"),
+        ({"tools": [{"type": "function"}]}, "tools[0].function"),
+        ({"tools": [tool('a"b')]}, "tools[0].function.name"),
+        ({"tools": [tool("f", x=json.loads("[" * 200 + "]" * 200))]}, "tools"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
+        ({"response_format": {"type": "json_object", "schema": 1}}, "response_format"),
+        ({"chat_template_kwargs": {"enable_thinking": "false"}}, "chat_template_kwargs"),
+    ],
+)
+def test_mistakes_name_their_field(fields, field):
+    with pytest.raises(RequestError) as refusal:
+        chatter().turn(**fields)
+    assert refusal.value.field == field
