@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import sys
 from dataclasses import replace
 
 import pytest
@@ -196,6 +197,18 @@ def test_whatever_a_model_writes_its_arguments_are_an_object(name):
             if isinstance(part, Call):
                 assert isinstance(following, Arguments)
                 assert isinstance(json.loads(following.text, parse_constant=pytest.fail), dict)
+
+
+def test_a_listed_string_stays_one_beside_other_types():
+    turn = turn_in("qwen-xml", tools=[tool("f", x={"enum": ["1", 2]})])
+    for calls in ([("f", {"x": "1"})], [("f", {"x": 2})]):
+        assert read(turn, spelled("qwen-xml", *calls))[2] == calls
+
+
+def test_a_number_beyond_floats_does_not_lose_the_other_arguments():
+    reply = CALLED.replace('{"path"', '{"line": 1e999, "path"')
+    [(_, arguments)] = read(turn_in("json-in-tags"), reply)[2]
+    assert arguments == {"line": sys.float_info.max, "path": "a"}
 
 
 def test_a_letter_may_be_written_as_an_escape():

@@ -136,7 +136,7 @@ class _QuotedRules:
     @cached_property
     def _any(self) -> str:
         lark, name = self._lark, self._lark.new_name()
-        member = f'/[^:,{{}}<\\s]{{1,64}}/ ":" {name}'
+        member = f'/[^:,{{}}<"\\s]{{1,64}}/ ":" {name}'
         options = [self._branch({"type": kind}, 0) for kind in ("string", "number", "boolean")]
         options += '"null" | "None"', f'"[" ({name} ("," {name})*)? "]"'
         lark.define(name, " | ".join([*options, f'"{{" ({member} ("," {member})*)? "}}"']))
@@ -182,7 +182,7 @@ class _QuotedRules:
 
     def _object(self, schema: Schema, depth: int) -> str:
         def member(key: str | None, value: Any) -> str:
-            name = r"/[^:,{}<\s]{1,64}:/" if key is None else string(f"{key}:")
+            name = r'/[^:,{}<"\s]{1,64}:/' if key is None else string(f"{key}:")
             return self._lark.rule(f"{name} {self._value(value, depth)}")
 
         members = _members(self._lark, schema, member, to_json(","))

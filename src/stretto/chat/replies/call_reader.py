@@ -83,20 +83,22 @@ class CallReader:
         while is_whole and (found := (yield from scanner.take(opening))):
             write(f"{before}{to_json(found['key'])}: ")
             before = ", "
-            types = schemas.types(declared.get(found["key"]), root)
+            own = declared.get(found["key"])
+            types, strings = schemas.types(own, root), schemas.listed_strings(own, root)
             if stated := found.groupdict().get("is_string"):
-                types = {"string"} if stated == "true" else set(_BEGINNINGS)
+                types, strings = {"string"} if stated == "true" else set(_BEGINNINGS), []
             if syntax.padding:
                 yield from scanner.take(re.escape(syntax.padding))
-            is_whole = yield from self._value(syntax, types, write)
+            is_whole = yield from self._value(syntax, types, strings, write)
         scanner.drop_unfinished(opening)
         if not scanner.was_cut or (yield from scanner.peek()):
             write("}")
         return is_whole
 
     def _value(
-        self, syntax: Tagged, types: set[str], write: Callable[[str], None]
+        self, syntax: Tagged, types: set[str], strings: list[str], write: Callable[[str], None]
     ) -> Reading[bool]:
+        """The `strings` are strings, whatever they look like."""
         scanner = self._scanner
         # A closing tag that neither an argument nor the call's end follows is part of the value.
         sequels = "|".join(re.escape(first_literal(s)) for s in (syntax.opening, self._form.tail))
@@ -117,5 +119,6 @@ class CallReader:
         pieces: list[str] = []
         is_whole = yield from read_raw(scanner, firsts, ending, pieces.append)
         if is_whole or not scanner.was_cut:
-            write(typed("".join(pieces), types))
+            text = "".join(pieces)
+            write(to_json(text) if text in strings else typed(text, types))
         return is_whole

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable
 
 from stretto.chat.replies.formats import to_json
@@ -15,17 +16,18 @@ _PLAIN = re.compile(r'[^"\\\x00-\x1f]+')
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 _WORD = re.compile(r"[\w.+-]+")
 _BARE_KEY = re.compile(r"[^:,{}<\n]+")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _CONSTANTS = {"true": "true", "false": "false", "null": "null"}
 _CONSTANTS |= {"True": "true", "False": "false", "None": "null"}
 _CLOSERS = {"{": "}", "[": "]"}
 
 
 def scalar(word: str) -> str | None:
-    """As JSON, if it is a finite number or a constant. Templates teach Python's constants too."""
-    if _NUMBER.fullmatch(word) and math.isfinite(float(word)):
-        return word
-    return _CONSTANTS.get(word)
+    """As JSON, if it is a number or a constant. Templates teach Python's constants too."""
+    if not _NUMBER.fullmatch(word):
+        return _CONSTANTS.get(word)
+    number = float(word)  # a grammar allows 1e999, which most readers of JSON do not
+    return word if math.isfinite(number) else repr(math.copysign(sys.float_info.max, number))
 
 
 def escaped(text: str) -> str:

@@ -56,6 +56,11 @@ def types(schema: Any, root: Schema) -> set[str]:
     return {branch["type"].replace("integer", "number") for branch in branches(schema, root)}
 
 
+def listed_strings(schema: Any, root: Schema) -> list[str]:
+    strings = (branch for branch in branches(schema, root) if branch["type"] == "string")
+    return [value for branch in strings for value in branch.get("enum", ())]
+
+
 def properties(schema: Schema) -> Schema:
     given = schema.get("properties")
     return given if isinstance(given, dict) else {}
