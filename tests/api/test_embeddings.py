@@ -25,7 +25,7 @@ def reranker():
 
 
 def vectors(server, texts, **fields):
-    data = server.openai.embeddings.create(model="any", input=texts, **fields).data
+    data = server.lenient_openai.embeddings.create(model="any", input=texts, **fields).data
     assert [item.index for item in data] == list(range(len(data)))
     return np.array([item.embedding for item in data], np.float32)
 

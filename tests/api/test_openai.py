@@ -43,9 +43,8 @@ def test_the_order_of_a_chat_stream(server):
 def test_a_streamed_completion_is_the_plain_one(server):
     request = REQUEST | {"prompt": "Once", "logprobs": 1}
     (plain,) = server.openai.completions.create(**request).choices
-    # The SDK's type has no room for the null `finish_reason` that OpenAI itself streams.
-    lenient = openai.OpenAI(base_url=server.openai.base_url, api_key="none", http_client=server.openai._client)
-    chunks = [chunk.choices[0] for chunk in lenient.completions.create(**request, stream=True)]
+    stream = server.lenient_openai.completions.create(**request, stream=True)
+    chunks = [chunk.choices[0] for chunk in stream]
     assert "".join(chunk.text for chunk in chunks) == plain.text
     for name in "tokens", "token_logprobs", "text_offset":
         streamed = [item for chunk in chunks[:-1] for item in getattr(chunk.logprobs, name)]

@@ -37,6 +37,7 @@ def with_rope(path, keys):
         ({}, "--rope-scaling yarn --rope-scale 4", YARN),
         (LINEAR, "--yarn-ext-factor 1", YARN),
         (YARN, "--yarn-ext-factor 0", LINEAR),
+        (YARN, "--yarn-ext-factor 0.5", YARN | {"scaling.yarn_ext_factor": 0.5}),
         (YARN, "--rope-scaling none", {}),
         (YARN, "--yarn-orig-ctx 64", SHORT),
         (YARN, "--yarn-attn-factor 1.5", YARN | {"scaling.attn_factor": 1.5}),

@@ -9,8 +9,10 @@ site=$(python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 
 for sanitizer in ${SANITIZERS:-address thread}; do
   work=build/$sanitizer
+  # With -O1 and inline checks, the unrolled kernels take ten times as long to compile.
+  flags="-Og -g1 -fsanitize=$sanitizer --param asan-instrumentation-with-call-threshold=0"
   cmake -S . -B "$work/native" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=RelWithDebInfo \
-    -DCMAKE_CXX_FLAGS_RELWITHDEBINFO="-O1 -g1 -fsanitize=$sanitizer" \
+    -DCMAKE_CXX_FLAGS_RELWITHDEBINFO="$flags -fno-sanitize-address-use-after-scope" \
     -DPython_EXECUTABLE="$(command -v python)" -Dnanobind_DIR="$(python -m nanobind --cmake_dir)"
   cmake --build "$work/native" --target _features "_kernels_$isa"
   rm -rf "$work/stretto"

@@ -29,6 +29,13 @@ class Server:
     process: subprocess.Popen | None = None
     log: list[str] | None = None
 
+    @property
+    def lenient_openai(self):
+        """For where the SDK's types reject what OpenAI sends too: base64, and null reasons."""
+        client = self.openai.copy()
+        client._strict_response_validation = False
+        return client
+
     def post(self, route, **body):
         response = self.http.post(route, json=body)
         assert response.status_code == 200, response.text

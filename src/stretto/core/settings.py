@@ -24,7 +24,7 @@ class RopeSettings:
     factor: float = 0  # how many times the context is stretched
     base: float = 0
     original_context: int = 0
-    extrapolates: bool | None = None  # whether fast pairs keep their speed, as in YaRN
+    extrapolation: float | None = None  # how far fast pairs keep their speed: 1 is YaRN
     magnitude: float = 0  # multiplies the model's own
     beta_fast: float = 0
     beta_slow: float = 0

@@ -49,6 +49,7 @@ def _rope_keys(source: Source, rope: RopeSettings) -> dict[str, int | float | st
         "rope.scaling.type": scaling,
         "rope.scaling.factor": factor,
         "rope.scaling.original_context_length": original,
+        "rope.scaling.yarn_ext_factor": rope.extrapolation or 0,
         "rope.scaling.yarn_beta_fast": rope.beta_fast,
         "rope.scaling.yarn_beta_slow": rope.beta_slow,
         "context_length": min(max(source.trained_context, round(original * factor)), 2**31 - 1),
@@ -65,6 +66,6 @@ def _rope_keys(source: Source, rope: RopeSettings) -> dict[str, int | float | st
 def _scaling(source: Source, rope: RopeSettings) -> str:
     own = source.text("rope.scaling.type", "linear")
     scaling = rope.scaling or ("linear" if rope.factor and own != "yarn" else own)
-    if rope.extrapolates is None or scaling == "none":
+    if rope.extrapolation is None or scaling == "none":
         return scaling
-    return "yarn" if rope.extrapolates else "linear"
+    return "yarn" if rope.extrapolation else "linear"

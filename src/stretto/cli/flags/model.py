@@ -16,10 +16,10 @@ def _inverse_factor(text: str) -> float | None:
     return (scale := _factor(text)) and 1 / scale
 
 
-def _extrapolation(text: str) -> bool | None:
-    if (mix := values.number(text)) > 0 and mix != 1:
-        raise ValueError(f"must be 1 (YaRN), 0 (linear) or -1 (as --rope-scaling says), not {text}")
-    return None if mix < 0 else bool(mix)
+def _extrapolation(text: str) -> float | None:
+    if (mix := values.number(text)) > 1:
+        raise ValueError(f"must be from 0 (linear) to 1 (YaRN), or -1 to leave it, not {text}")
+    return None if mix < 0 else mix
 
 
 def _layers(first: str, last: str) -> tuple[int, int]:
@@ -54,7 +54,7 @@ ROPE = Group("positions", (
     Flag("--rope-freq-scale", "factor", _inverse_factor, "X", env="*"),
     Flag("--rope-freq-base", "base", between(2, 1e20, unset=0), "X", env="*"),
     Flag("--yarn-orig-ctx", "original_context", whole(0), "N", env="*"),
-    Flag("--yarn-ext-factor", "extrapolates", _extrapolation, "X", env="*"),
+    Flag("--yarn-ext-factor", "extrapolation", _extrapolation, "X", env="*"),
     Flag("--yarn-attn-factor", "magnitude", _yarn_number, "X", env="*"),
     Flag("--yarn-beta-fast", "beta_fast", _yarn_number, "X", env="*"),
     Flag("--yarn-beta-slow", "beta_slow", _yarn_number, "X", env="*"),

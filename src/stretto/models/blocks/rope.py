@@ -23,8 +23,9 @@ def load_rope(source: Source, head_size: int, *, adjacent: bool, dimensions: int
         case "linear":
             frequencies /= _factor(source)
         case "yarn":
-            slowed = _yarn_ramp(source, len(frequencies), base)
-            frequencies *= 1 - slowed + slowed / _factor(source)
+            mix = min(source.number("rope.scaling.yarn_ext_factor", 1.0), 1)
+            kept = mix * (1 - _yarn_ramp(source, len(frequencies), base))
+            frequencies *= kept + (1 - kept) / _factor(source)
             magnitude *= yarn_gain(source, 1) / yarn_gain(source, yarn_log_multiplier(source))
             magnitude = stated_yarn_magnitude(source) or magnitude
         case "none" | "longrope":
