@@ -90,6 +90,7 @@ def test_a_random_model_ends_its_json(write, seed):
         ({"type": "array", "items": {"$ref": "#"}}, "[[], [[]]]", "[1]"),
         ({"properties": {"a": {}}}, '{\n  "a": 1\n}', '{"b": 1}'),
         ({"allOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}, '{"a":1,"b":2}', "{"),
+        ({"type": "string"}, r'"\u00e9"', r'"\u00g9"'),
         ({"type": "object"}, "{ }", "{\n\n\n}"),
     ],
 )

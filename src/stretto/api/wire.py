@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stretto.core.errors import RequestError, StrettoError
+from stretto.core.fields import nesting
 
 Json = dict[str, Any]
 
@@ -56,7 +57,7 @@ def decode_json(body: bytes, content_encoding: str = "") -> Any:
         raise too_deep from None
     except ValueError as error:
         raise RequestError("body", f"it is not valid JSON ({error})") from None
-    if body.count(b"[") + body.count(b"{") > DEEPEST_BODY and _depth(value) > DEEPEST_BODY:
+    if body.count(b"[") + body.count(b"{") > DEEPEST_BODY and nesting(value) > DEEPEST_BODY:
         raise too_deep
     return value
 
@@ -89,14 +90,6 @@ def _inflated(body: bytes, encoding: str) -> bytes:
     if len(body) > LARGEST_BODY:
         raise _too_large()
     return body
-
-
-def _depth(value: Any) -> int:
-    level, depth = [value], 0
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        level = [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
-        depth += 1
-    return depth
 
 
 def _finite(value: Any) -> Any:

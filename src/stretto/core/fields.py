@@ -38,3 +38,12 @@ def describe(error: ValidationError) -> tuple[str, str]:
     if first["type"] == "model_type":  # pydantic's message names our class
         problem = "expected a JSON object"
     return field[1:] or "body", problem[0].lower() + problem[1:]
+
+
+def nesting(value: Any) -> int:
+    """How deep a JSON value is. It does not recurse, so no depth is too much for it."""
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth

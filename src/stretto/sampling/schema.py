@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from stretto.core.fields import nesting
 from stretto.sampling.depth import LARK_LITERAL, check_schema
 
 MOST_NESTING = 100  # of JSON objects and arrays
@@ -14,6 +15,8 @@ MOST_SUBSCHEMAS = 10_000
 _OPTIONS = {
     "lenient": True,  # keywords and formats that it cannot enforce are ignored
     "coerce_one_of": True,
+    # Without this, a model that escapes a letter is steered to a control character.
+    "json_allow_general_unicode_escapes": True,
     # Unbounded, it is a place where a model can stay for ever.
     "whitespace_pattern": r" |\r?\n[ \t]{0,32}",
 }
@@ -49,7 +52,8 @@ def with_prepared_schemas(lark: str) -> str:
 
 
 def _prepared(root: Schema) -> str:
-    _check_nesting(root)
+    if nesting(root) > MOST_NESTING:
+        raise ValueError(f"a schema may nest at most {MOST_NESTING} deep")
     check_schema(root)
     schemas = list(_subschemas(root))
     if len(schemas) > MOST_SUBSCHEMAS:
@@ -68,15 +72,6 @@ def _prepared(root: Schema) -> str:
     own = root.get("x-guidance")
     root["x-guidance"] = _OPTIONS | (own if isinstance(own, dict) else {})
     return json.dumps(root, allow_nan=False)
-
-
-def _check_nesting(value: Any) -> None:
-    level = [value]
-    for _ in range(MOST_NESTING):
-        values = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [inner for each in values for inner in each if isinstance(inner, dict | list)]
-    if level:
-        raise ValueError(f"a schema may nest at most {MOST_NESTING} deep")
 
 
 def _subschemas(schema: Any) -> Iterator[Schema]:

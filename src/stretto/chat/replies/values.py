@@ -7,6 +7,7 @@ from typing import Any
 from stretto.chat.replies import schemas
 from stretto.chat.replies.formats import to_json
 from stretto.chat.replies.json_reader import DEEPEST, scalar
+from stretto.core.fields import nesting
 
 
 def is_json(value: Any, deepest: int) -> bool:
@@ -14,7 +15,7 @@ def is_json(value: Any, deepest: int) -> bool:
         json.dumps(value, allow_nan=False)
     except (TypeError, ValueError, RecursionError):
         return False
-    return _nesting(value) <= deepest
+    return nesting(value) <= deepest
 
 
 def json_object(text: str) -> dict[str, Any] | None:
@@ -54,11 +55,3 @@ def typed(text: str, types: set[str]) -> str:
         except (ValueError, RecursionError):
             continue
     return to_json(text)
-
-
-def _nesting(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        level = [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
-        depth += 1
-    return depth
