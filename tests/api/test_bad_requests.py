@@ -25,6 +25,7 @@ def post(server, route, body):
         ("/completion", {"prompt": [-1]}, "prompt"),
         ("/completion", {"prompt": [1.5]}, "prompt"),
         ("/completion", {"prompt": ["a"] * 2000}, "prompt"),
+        ("/completion", {"prompt": {"prompt_string": "a", "multimodal_data": "AA=="}}, "prompt"),
         ("/completion", {"n_predict": -2}, "n_predict"),
         ("/completion", {"temperature": "hot"}, "temperature"),
         ("/completion", {"top_p": float("nan")}, "top_p"),

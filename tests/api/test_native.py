@@ -38,7 +38,9 @@ def test_the_end_token_ends_a_reply_unless_it_is_ignored(server):
     eager = REQUEST | {"logit_bias": [[492, 100]]}
     ended = server.post("/completion", **eager | {"ignore_eos": False})
     assert (ended["content"], ended["stop_type"], ended["tokens_predicted"]) == ("", "eos", 1)
-    assert server.post("/completion", **eager)["tokens_predicted"] == 30
+    ignored = server.post("/completion", **eager)
+    assert ignored["tokens_predicted"] == 30
+    assert {"token": 492, "bias": None} in ignored["generation_settings"]["logit_bias"]
 
 
 def test_a_full_context_ends_the_reply(server):

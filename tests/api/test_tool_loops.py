@@ -271,3 +271,45 @@ def test_a_failure_ends_each_stream_in_its_own_way(scripted):
     with pytest.raises(anthropic.APIError, match="out of memory"):
         message(scripted, True, messages=[QUESTION])
     assert "out of memory" in respond(scripted, True, input="Hi").error.message
+
+
+@pytest.mark.parametrize(
+    "data", [{"type": "weather", "celsius": 23}, {"text": "hi", "celsius": 23}, [{"celsius": 23}]]
+)
+def test_a_result_that_is_data_reaches_the_model_as_json(scripted, data):
+    use = {"type": "tool_use", "id": "1", "name": "read", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": data}
+    history = [
+        QUESTION,
+        {"role": "assistant", "content": [use]},
+        {"role": "user", "content": [result]},
+    ]
+    scripted.post("/v1/messages", messages=history)
+    shell = {"type": "local_shell_call", "call_id": "1", "action": {"command": ["date"]}}
+    output = {"type": "local_shell_call_output", "id": "1", "output": data}
+    scripted.post("/v1/responses", input=[QUESTION, shell, output])
+    assert ['"celsius": 23' in prompt for prompt in scripted.prompts] == [True, True]
+    assert '"local_shell", "arguments": {"command": ["date"]}' in scripted.prompts[1]
+
+
+@streaming
+def test_legacy_functions_get_a_legacy_reply(scripted, stream):
+    scripted.say(call("read", '{"path": "a"}'))
+    (choice,) = chat(scripted, stream, messages=[QUESTION], functions=[READ]).choices
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    assert choice.message.function_call.arguments == '{"path": "a"}'
+
+
+def test_scores_wait_for_text_that_is_held_back(scripted):
+    scripted.say(text := "Hello <b> wor ld \n x")
+    (item,) = respond(scripted, True, input="Hi", include=["message.output_text.logprobs"]).output
+    assert "".join(entry.token for entry in item.content[0].logprobs) == text
+
+
+@streaming
+def test_half_a_character_in_a_recovered_call(scripted, stream):
+    scripted.say('{"name": "read", "arguments": {"path": "\\ud83d"}}')
+    reply = message(
+        scripted, stream, messages=[QUESTION], tools=[{"name": "read", "input_schema": SCHEMA}]
+    )
+    assert reply.content[0].input == {"path": "\ufffd"}

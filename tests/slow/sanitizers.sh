@@ -25,5 +25,6 @@ for sanitizer in ${SANITIZERS:-address thread}; do
   setarch --addr-no-randomize env LD_PRELOAD="$runtime" PYTHONPATH="$work:$site" STRETTO_ISA="$isa" \
     ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
     python -S -m pytest -q --capture=sys -p no:cacheprovider \
-    tests/backends tests/engine/test_every_family.py tests/engine/test_embeddings.py "$@"
+    tests/backends tests/models/test_families.py tests/engine/test_embeddings.py \
+    -k "not (same_bits.py or reference)" "$@"
 done

@@ -1,6 +1,5 @@
 """The table of routes."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -16,6 +15,7 @@ from stretto.api import adapters, embeddings, info, metrics, native, slots, toke
 from stretto.api.anthropic import routes as anthropic
 from stretto.api.call import Call, Memory
 from stretto.api.errors import error_response
+from stretto.api.exchange import off_loop
 from stretto.api.guard import Access, Guard
 from stretto.api.openai import chat, completions
 from stretto.api.responses import routes as responses
@@ -125,8 +125,7 @@ class _Endpoint:
             return await self._handler(call)(scope, receive, send)
         body, encoding = await read_body(request), request.headers.get("content-encoding", "")
         with self._queue.place(service) if self._queue else nullcontext():
-            # Parsing, templates and tokenizing would hold up other callers' streams.
-            response = await asyncio.to_thread(
+            response = await off_loop(
                 lambda: self._handler(call._replace(body=decode_json(body, encoding)))
             )
             return await response(scope, receive, send)

@@ -77,7 +77,7 @@ class RawPromptBody(GenerationBody):
 
 def _without_wrapper(prompt: Any) -> Any:
     match prompt:
-        case {"multimodal_data": [_, *_]}:
+        case {"multimodal_data": media} if media:
             raise RequestError("prompt", "this model reads only text")
         case {"prompt_string": str(text)}:
             return text

@@ -1,5 +1,6 @@
 """From a body in OpenAI's chat form, which every chat dialect translates to, to requests."""
 
+import json
 import re
 from typing import Annotated, Any, Self
 
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 
 from stretto.api.bodies import GenerationBody
 from stretto.api.call import Call
+from stretto.api.wire import Json
 from stretto.chat.conversation import Conversation
 from stretto.chat.options import MOST_LOGPROBS
 from stretto.chat.service import Service
@@ -18,7 +20,7 @@ Alternatives = Annotated[int, Field(ge=0, le=MOST_LOGPROBS)]
 
 # Claude Code changes this line of its system prompt with every request, which would defeat the
 # cache. Proxies carry it into the other dialects.
-_BILLING = re.compile(r"^x-anthropic-billing-header:[^\n]*\n*", re.MULTILINE)
+_BILLING = re.compile(r"^[ \t]*x-anthropic-billing-header:[^\n]*\n*", re.MULTILINE)
 
 
 class ChatBody(GenerationBody, Conversation):
@@ -56,6 +58,12 @@ class ChatBody(GenerationBody, Conversation):
     def single(cls, given: dict[str, Any]) -> Self:
         """For the dialects that have one reply to a call."""
         return cls.parse(given | {"n": 1, "n_cmpl": 1, "echo": False, "return_progress": False})
+
+
+def text_part(value: Any) -> Json:
+    """What is not text reaches the model as JSON."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return {"type": "text", "text": text}
 
 
 _GONE = object()

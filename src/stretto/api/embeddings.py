@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field
 from starlette.types import Receive, Scope, Send
 
 from stretto.api.call import Call
-from stretto.api.exchange import hand_over, unless_disconnected
+from stretto.api.exchange import hand_over, off_loop, unless_disconnected
 from stretto.api.wire import Json, json_response
 from stretto.backends.ops import Floats
 from stretto.chat.embeddings import EmbeddingBatch, EmbeddingOptions, Ranking
@@ -36,11 +36,11 @@ class _Response:
 
         async def answer() -> None:
             await done.wait()
-            response = await asyncio.to_thread(lambda: json_response(self.report(batch.results())))
+            response = await off_loop(lambda: json_response(self.report(batch.results())))
             await response(scope, receive, send)
 
         with ExitStack() as cleanup:
-            batch.start(self.service.engine, cleanup)
+            await off_loop(partial(batch.start, self.service.engine, cleanup))
             await unless_disconnected(answer(), receive)
 
 

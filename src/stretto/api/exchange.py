@@ -2,10 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.types import Receive
+
+T = TypeVar("T")
+
+# Many, so that a few huge requests leave a thread for a small one. They are started on demand.
+_POOL = ThreadPoolExecutor(64, "stretto-call")
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """For what would hold up other callers' streams: parsing, templates, and large replies."""
+    return await asyncio.get_running_loop().run_in_executor(_POOL, work)
 
 
 async def unless_disconnected(answer: Coroutine[Any, Any, None], receive: Receive) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -11,9 +11,9 @@ from starlette.types import Receive, Scope, Send
 
 from stretto.api.bodies import GenerationBody
 from stretto.api.errors import error_response, native_error
-from stretto.api.exchange import hand_over, unless_disconnected
-from stretto.api.wire import Json, encode_json, json_response
-from stretto.core.errors import StrettoError
+from stretto.api.exchange import hand_over, off_loop, unless_disconnected
+from stretto.api.wire import Json, encode_in_slices, encode_json, json_response
+from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.engine import Engine, Ticket
 from stretto.engine.messages import Event, Failed, Finished, Progress, PromptScores, Request, Token
 
@@ -65,12 +65,16 @@ class GenerationResponse:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         loop = asyncio.get_running_loop()
-        with ExitStack() as cleanup:
-            cleanup.callback(self.tickets.clear)
+
+        def submit() -> None:
             for index, request in enumerate(self._requests):
                 ticket = self._engine.submit(request, partial(self._sink, loop, index), index)
                 self.tickets.append(ticket)
                 cleanup.callback(ticket.cancel)
+
+        with ExitStack() as cleanup:
+            cleanup.callback(self.tickets.clear)
+            await off_loop(submit)
             answer = (
                 self._stream(send) if self._body.stream else self._collect(scope, receive, send)
             )
@@ -92,7 +96,7 @@ class GenerationResponse:
         for _ in self._requests:
             if isinstance(ending := (await self._events.get())[1], Failed):
                 return await error_response(ending.error)(scope, receive, send)
-        response = await asyncio.to_thread(whole)
+        response = await off_loop(whole)
         await response(scope, receive, send)
         return None
 
@@ -102,15 +106,16 @@ class GenerationResponse:
         # From the last write, as tokens that are held back break no silence
         silence_ends = 0.0
 
-        async def write(frames: Iterable[Frame], *, more: bool = True) -> None:
+        async def write(frames: Iterable[Frame], *, more: bool = True, large: bool = False) -> None:
             nonlocal silence_ends
-            if (data := b"".join(map(self._encode, frames))) or not more:
+            encode = partial(self._encode, frames, encode_in_slices if large else encode_json)
+            if (data := await off_loop(encode) if large else encode()) or not more:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
                 silence_ends = clock() + patience
 
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         silence_ends, unfinished = clock() + patience, len(self._requests)
-        await write(dialect.opening())
+        await write(dialect.opening(), large=self._body.echo)
         while unfinished:
             try:
                 async with asyncio.timeout_at(
@@ -123,11 +128,15 @@ class GenerationResponse:
             if isinstance(event, Failed):
                 return await write([dialect.failure(event.error)], more=False)
             unfinished -= isinstance(event, Finished)
-            await write(dialect.chunks(index, event))
+            try:
+                await write(dialect.chunks(index, event), large=not isinstance(event, Token))
+            except Exception as error:  # the status has been sent, so the stream must tell
+                return await write([dialect.failure(as_failure(error))], more=False)
         return await write(dialect.closing(), more=False)
 
-    def _encode(self, frame: Frame) -> bytes:
-        if isinstance(frame, bytes):
-            return frame
-        name = f"event: {frame['type']}\n" if self._dialect.names_events else ""
-        return b"%bdata: %b\n\n" % (name.encode(), encode_json(frame))
+    def _encode(self, frames: Iterable[Frame], encode: Callable[[Json], bytes]) -> bytes:
+        def event(frame: Json) -> bytes:
+            name = f"event: {frame['type']}\n" if self._dialect.names_events else ""
+            return b"%bdata: %b\n\n" % (name.encode(), encode(frame))
+
+        return b"".join(frame if isinstance(frame, bytes) else event(frame) for frame in frames)

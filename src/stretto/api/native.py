@@ -60,7 +60,9 @@ def summary(
         "stop": True,
         "model": service.name,
         "prompt": service.model.tokenizer.decode(request.prompt, keep_prefix=True),
-        "generation_settings": generation_settings(request, stream=stream),
+        "generation_settings": generation_settings(
+            request, service.model.tokenizer.end_tokens, stream=stream
+        ),
         "generated_text": text,
         "has_new_line": "\n" in text,
         "tokens_cached": usage.prompt_tokens + max(usage.reply_tokens - 1, 0),

@@ -1,6 +1,7 @@
 """A request's effective settings, under the names by which a caller sets them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import fields
 
 from stretto.api.wire import Json
@@ -10,14 +11,20 @@ from stretto.engine.messages import Request
 _TRIGGER_TYPES = {"token": 0, "word": 1, "search": 2, "match": 3}
 
 
-def generation_settings(request: Request, *, stream: bool = False) -> Json:
+def generation_settings(
+    request: Request, end_tokens: Iterable[int] = (), *, stream: bool = False
+) -> Json:
     sampling = request.sampling
+    biases = {
+        **sampling.logit_bias,
+        **dict.fromkeys(end_tokens if sampling.ignore_eos else (), -math.inf),
+    }
     limit = -1 if request.max_tokens is None else request.max_tokens
     return {
         **{field.name: getattr(sampling, field.name) for field in fields(sampling)},
         "logit_bias": [
             {"token": token, "bias": bias if math.isfinite(bias) else None}
-            for token, bias in sampling.logit_bias.items()
+            for token, bias in biases.items()
         ],
         "n_predict": limit,
         "max_tokens": limit,

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from stretto.api.wire import new_id
 from stretto.chat.parts import Answer, Arguments, Call, Part, Thought
 from stretto.chat.turn import Turn
+from stretto.core.text import well_formed
 from stretto.engine.messages import Finished, Token
 
 
@@ -29,7 +30,7 @@ class Block:
     def arguments(self) -> dict[str, Any]:
         """As far as a limit has let them come."""
         try:
-            value = from_json(self.text, allow_partial=True)
+            value = from_json(well_formed(self.text), allow_partial=True)
         except ValueError:
             return {}
         return value if isinstance(value, dict) else {}

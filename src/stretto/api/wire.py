@@ -70,8 +70,21 @@ def encode_json(value: Any) -> bytes:
     return text.encode(errors="replace")
 
 
+def encode_in_slices(value: Any) -> bytes:
+    """One call for a large reply would hold the GIL, and so stop the engine, until it was done."""
+    if isinstance(value, dict):
+        members = (encode_json(key) + b":" + encode_in_slices(item) for key, item in value.items())
+        return b"{%b}" % b",".join(members)
+    if not isinstance(value, list):
+        return encode_json(value)
+    if len(value) <= _SLICE:
+        return b"[%b]" % b",".join(map(encode_in_slices, value))
+    slices = (value[start : start + _SLICE] for start in range(0, len(value), _SLICE))
+    return b"[%b]" % b",".join(encode_json(part)[1:-1] for part in slices)
+
+
 def json_response(value: Any, status: int = 200) -> Response:
-    return Response(_encode_in_slices(value), status, media_type="application/json")
+    return Response(encode_in_slices(value), status, media_type="application/json")
 
 
 def _too_large() -> HttpError:
@@ -99,16 +112,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _encode_in_slices(value: Any) -> bytes:
-    """One call for a large reply would hold the GIL, and so stop the engine, until it was done."""
-    if isinstance(value, dict):
-        members = (encode_json(key) + b":" + _encode_in_slices(item) for key, item in value.items())
-        return b"{%b}" % b",".join(members)
-    if not isinstance(value, list):
-        return encode_json(value)
-    if len(value) <= _SLICE:
-        return b"[%b]" % b",".join(map(_encode_in_slices, value))
-    slices = (value[start : start + _SLICE] for start in range(0, len(value), _SLICE))
-    return b"[%b]" % b",".join(encode_json(part)[1:-1] for part in slices)

@@ -34,6 +34,7 @@ def serving_settings(given: Given) -> ServingSettings:
     aliases = given.get("aliases") or filter(None, [given.get("hf_repo")])
     serving["aliases"] = tuple(sorted(set(aliases)))
     serving["tags"] = tuple(sorted(set(given.get("tags", ()))))
+    serving["verbose"] = given.get("verbosity", 3) > 3
     return ServingSettings(**serving, chat=ChatSettings(**chat), defaults=_request_defaults(given))
 
 

@@ -1,5 +1,9 @@
 """Errors that people see. Each message is one line that names the cause and the remedy."""
 
+import logging
+
+log = logging.getLogger(__name__)
+
 
 class StrettoError(Exception):
     """Anything that Stretto refuses or cannot do."""
@@ -46,6 +50,16 @@ class UnsupportedError(StrettoError):
 
 class UnavailableError(StrettoError):
     """The model is still loading, or has been closed."""
+
+
+def as_failure(error: Exception) -> StrettoError:
+    """What to tell the caller whose request has raised that."""
+    if isinstance(error, StrettoError):
+        return error
+    if isinstance(error, MemoryError):
+        return StrettoError("out of memory; lower -b, -c or --cache-ram")
+    log.error("a request failed", exc_info=error)
+    return StrettoError(f"internal error: {first_line(error)}")
 
 
 def first_line(error: BaseException) -> str:

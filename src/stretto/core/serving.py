@@ -29,6 +29,7 @@ class ServingSettings:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     chat: ChatSettings = field(default_factory=ChatSettings)
     special: bool = False  # replies show control tokens
+    verbose: bool = False  # OpenAI's replies have `__verbose`
     spm_infill: bool = False
     embeddings: bool = False
     metrics: bool = False

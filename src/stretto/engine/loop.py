@@ -1,20 +1,17 @@
 """The one step loop: schedule, run, commit. Only the engine's thread touches it."""
 
-import logging
 from functools import partial
 from itertools import islice
 
 from stretto.backends.ops import Backend
 from stretto.core.batch import Batch, Candidates, Copies, Span
-from stretto.core.errors import StrettoError, first_line
+from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.embedding import Embedding
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Failed
 from stretto.engine.reading import Reading
 from stretto.engine.scheduler import Scheduler, Sequence, Work
 from stretto.engine.status import Status
-
-log = logging.getLogger(__name__)
 
 Job = Generation | Embedding
 
@@ -115,13 +112,4 @@ class StepLoop:
 
     def _fail(self, job: Job, error: Exception) -> None:
         self.cancel(job)
-        job.sink(_failure(error))
-
-
-def _failure(error: Exception) -> Failed:
-    if isinstance(error, StrettoError):
-        return Failed(error)
-    if isinstance(error, MemoryError):
-        return Failed(StrettoError("out of memory; lower -b, -c or --cache-ram"))
-    log.error("a request failed", exc_info=error)
-    return Failed(StrettoError(f"internal error: {first_line(error)}"))
+        job.sink(Failed(as_failure(error)))

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from stretto.api.conversing import ChatBody
+from stretto.api.conversing import ChatBody, text_part
 from stretto.api.wire import Json
 from stretto.chat.options import Stops
 from stretto.core.errors import RequestError
@@ -18,7 +18,9 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 class _Message(Fields):
     role: str
-    content: str | list[Any] = ""
+    content: Annotated[
+        str | list[Any], BeforeValidator(lambda c: c if isinstance(c, str | list) else [c])
+    ] = ""
 
 
 class _ToolChoice(Fields):
@@ -116,12 +118,11 @@ def _messages(message: _Message) -> Iterator[Json]:
 
 
 def _result(block: Json) -> Json:
-    content = block.get("content") or ""
-    if not isinstance(content, str | list):
-        content = json.dumps(content, ensure_ascii=False)
-    parts = _parts(content)
+    content = "" if block.get("content") is None else block["content"]
+    given = content if isinstance(content, list) else [content]
+    parts = [part for each in given for part in _parts([each]) or [text_part(each)]]
     if block.get("is_error") is True and "error" not in str(parts).lower():
-        parts.insert(0, _text("Error:"))
+        parts.insert(0, text_part("Error:"))
     return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": parts}
 
 
@@ -130,15 +131,17 @@ def _parts(content: str | list[Any]) -> list[Json]:
     for block in [content] if isinstance(content, str) else content:
         match block:
             case str(text) | {"type": "text", "text": str(text)}:
-                parts.append(_text(text))
+                parts.append(text_part(text))
             case {"type": "document", "source": {"type": "text", "data": str(text)}}:
-                parts.append(_text(text))
+                parts.append(text_part(text))
             case {"type": "document", "source": {"content": str() | list() as inner}}:
                 parts += _parts(inner)
             case {"type": "search_result", "content": list(inner)}:
                 parts += _parts(inner)
+            case {"type": "compaction", "content": str(summary)}:
+                parts.append(text_part(summary))
             case {"type": "tool_reference", "tool_name": str(name)}:
-                parts.append(_text(name))
+                parts.append(text_part(name))
             case {"type": "image", "source": dict(source)}:
                 url = (
                     source.get("url")
@@ -148,7 +151,3 @@ def _parts(content: str | list[Any]) -> list[Json]:
             case {"type": "document"}:
                 parts.append({"type": "file", "file": {}})
     return parts
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}

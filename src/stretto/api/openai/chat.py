@@ -5,7 +5,6 @@ from typing import Literal
 
 from starlette.responses import Response
 
-from stretto.api.bodies import GenerationBody
 from stretto.api.call import Call
 from stretto.api.conversing import ChatBody
 from stretto.api.generation import GenerationResponse, Update
@@ -60,10 +59,11 @@ class _Chat(Completion):
     whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
 
     def __init__(
-        self, service: Service, body: GenerationBody, requests: Sequence[Request], turn: Turn
+        self, service: Service, body: ChatBody, requests: Sequence[Request], turn: Turn
     ) -> None:
         super().__init__(service, body, requests)
         self._transcripts = [Transcript(turn) for _ in requests]
+        self._is_legacy = bool(body.functions and not body.tools)
         self._echo = turn.prefill if body.echo else ""
 
     def opening(self) -> Iterator[Json]:
@@ -77,7 +77,7 @@ class _Chat(Completion):
             yield {"delta": {}}
             return
         transcript = self._transcripts[index]
-        deltas = [_delta(transcript, change) for change in transcript.read(update)]
+        deltas = [self._shaped(_delta(transcript, change)) for change in transcript.read(update)]
         entries: list[Json] = [{"delta": delta} for delta in deltas if delta]
         if isinstance(update, Finished):
             entries.append({"delta": {}, "finish_reason": self._finish_reason(index)})
@@ -96,14 +96,22 @@ class _Chat(Completion):
                 "content": message["content"] or None,
                 "tool_calls": [_call(c, c.text) for c in calls],
             }
-        entry = {"message": message, "finish_reason": self._finish_reason(index)}
+        entry = {"message": self._shaped(message), "finish_reason": self._finish_reason(index)}
         if self._reports_logprobs:
             entry["logprobs"] = {"content": probabilities(self._tokens[index], self._tokenizer)}
         return entry
 
     def _finish_reason(self, index: int) -> str:
         reason = self._endings[index].finish_reason
-        return "tool_calls" if reason == "stop" and self._transcripts[index].calls else reason
+        if reason == "stop" and self._transcripts[index].calls:
+            return "function_call" if self._is_legacy else "tool_calls"
+        return reason
+
+    def _shaped(self, message: Json) -> Json:
+        """A request with `functions` is answered with one `function_call`."""
+        if self._is_legacy and (calls := message.pop("tool_calls", None)):
+            message["function_call"] = calls[0]["function"]
+        return message
 
 
 def _call(block: Block, arguments: str) -> Json:
@@ -111,7 +119,7 @@ def _call(block: Block, arguments: str) -> Json:
     return {"id": block.call_id, "type": "function", "function": function}
 
 
-def _delta(transcript: Transcript, change: Change) -> Json | None:
+def _delta(transcript: Transcript, change: Change) -> Json:
     match change.kind, change.block.kind:
         case "open", "call":
             return {"tool_calls": [{"index": len(transcript.calls) - 1, **_call(change.block, "")}]}
@@ -123,4 +131,4 @@ def _delta(transcript: Transcript, change: Change) -> Json | None:
             }
         case "grow", kind:
             return {"content" if kind == "answer" else "reasoning_content": change.text}
-    return None
+    return {}

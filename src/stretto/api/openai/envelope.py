@@ -77,7 +77,7 @@ class Completion(Dialect):
         return "".join(token.text for token in self._tokens[index])
 
     def _verbose(self, index: int) -> Json:
-        if not self._body.verbose:
+        if not (self._body.verbose or self._service.serving.verbose):
             return {}
         reply = self._requests[index], self._text(index), self._endings[index]
         return {"__verbose": summary(self._service, *reply, stream=self._body.stream)}

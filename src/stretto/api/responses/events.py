@@ -29,7 +29,6 @@ _REPEATED: Json = {
     "text": {"format": {"type": "text"}},
     "tool_choice": "auto",
     "tools": [],
-    "truncation": "disabled",
 }
 # For each type of item: the prefix of its id, the stem of its events, and the key of its text
 _ITEMS = {
@@ -48,6 +47,7 @@ class Responses(Dialect):
         self._numbers, self._free_text = count(), FreeText()
         self._reports_logprobs = request.top_logprobs is not None
         self._logprobs: list[Json] = []  # of the open message
+        self._scored: list[Token] = []  # whose text the parser still holds back
         self._response: Json = {
             "id": new_response_id(),
             "object": "response",
@@ -56,6 +56,7 @@ class Responses(Dialect):
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
+            "truncation": "disabled",
             "output": [],
             "usage": None,
             "temperature": request.sampling.temperature,
@@ -69,9 +70,10 @@ class Responses(Dialect):
 
     def chunks(self, index: int, update: Update) -> Iterator[Json]:
         if isinstance(update, Token | Finished):
-            scored = [update] if self._reports_logprobs and isinstance(update, Token) else []
+            if self._reports_logprobs and isinstance(update, Token):
+                self._scored.append(update)
             for change in self._transcript.read(update):
-                yield from self._events(change, scored)
+                yield from self._events(change)
         if isinstance(update, Finished):
             self._finish(update)
             yield self._event(
@@ -92,7 +94,7 @@ class Responses(Dialect):
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
-    def _events(self, change: Change, scored: list[Token]) -> Iterator[Json]:
+    def _events(self, change: Change) -> Iterator[Json]:
         block, kind = change.block, self._type_of(change.block)
         (prefix, stem, key), has_parts = _ITEMS[kind], block.kind != "call"
         id_ = item_id(prefix, self._response["id"], block.index)
@@ -115,7 +117,7 @@ class Responses(Dialect):
             delta = free.feed(delta) if change.kind == "grow" else free.finish(block.arguments)
             text = free.text
         if delta:
-            yield self._event(f"{stem}.delta", **place, delta=delta, **self._scores(kind, scored))
+            yield self._event(f"{stem}.delta", **place, delta=delta, **self._scores(kind))
         if change.kind == "close":
             item = self._item(block, id_, text)
             self._response["output"].append(item)
@@ -128,12 +130,12 @@ class Responses(Dialect):
                 yield self._event("content_part.done", **place, part=item["content"][0])
             yield self._event("output_item.done", output_index=block.index, item=item)
 
-    def _scores(self, kind: str, scored: list[Token]) -> Json:
+    def _scores(self, kind: str) -> Json:
+        scored, self._scored = self._scored, []
         if kind != "message":
             return {}
         entries = probabilities(scored, self._call.service.model.tokenizer)
         self._logprobs += entries
-        scored.clear()
         return {"logprobs": entries}
 
     def _origin(self, block: Block) -> Origin:

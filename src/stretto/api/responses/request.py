@@ -1,17 +1,18 @@
 """A Responses body, as a chat body. Items that mean nothing here are left out, not refused."""
 
-import json
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from stretto.api.call import Call
-from stretto.api.conversing import Alternatives, ChatBody
+from stretto.api.conversing import Alternatives, ChatBody, text_part
 from stretto.api.responses.tools import Tools, flat_name
 from stretto.api.wire import Json
 from stretto.chat.options import Limit
 from stretto.core.errors import NotFoundError, RequestError
 from stretto.core.fields import Fields
+
+_CALLS = ("function_call", "custom_tool_call")
 
 
 class _Reasoning(Fields):
@@ -98,19 +99,14 @@ def _messages(items: list[Any]) -> list[Json]:
                 if thought := "".join(part.get("text", "") for part in parts):
                     own = assistant(before=("content", "tool_calls"))
                     own["reasoning_content"] = own.get("reasoning_content", "") + thought
-            case {"type": "function_call" | "custom_tool_call" as kind}:
-                custom = kind == "custom_tool_call"
-                arguments = (
-                    _dumped({"input": item.get("input")}) if custom else item.get("arguments")
-                )
-                function = {"name": flat_name(item), "arguments": arguments}
-                call = {"id": item.get("call_id"), "type": "function", "function": function}
+            case {"type": str(kind)} if kind in _CALLS or (
+                kind.endswith("_call") and "call_id" in item
+            ):
+                call = {"id": item.get("call_id"), "type": "function", "function": _function(item)}
                 assistant().setdefault("tool_calls", []).append(call)
-            case {"type": "function_call_output" | "custom_tool_call_output"}:
-                output = _parts(item.get("output"))
-                messages.append(
-                    {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
-                )
+            case {"type": str(kind)} if kind.endswith("_call_output"):
+                output, call_id = _parts(item.get("output")), item.get("call_id") or item.get("id")
+                messages.append({"role": "tool", "tool_call_id": call_id, "content": output})
             case {"role": "assistant"}:
                 assistant()["content"] += _parts(item.get("content"))
             case {"role": role}:
@@ -122,20 +118,29 @@ def _parts(content: Any) -> list[Json]:
     parts: list[Json] = []
     for part in content if isinstance(content, list) else [content]:
         match part:
-            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
-                parts.append({"type": "text", "text": text})
+            case {"type": str(kind), "text": str(text)} if kind.endswith("text"):
+                parts.append(text_part(text))
+            case {"type": "refusal", "refusal": text}:
+                parts.append(text_part(text))
             case {"type": "input_image"}:
                 parts.append({"type": "image_url", "image_url": {"url": part.get("image_url")}})
             case {"type": "input_file"}:
                 parts.append({"type": "file", "file": {}})
             case {"type": "input_audio"}:
                 parts.append(part)
-            case {"type": _} | None:
+            case None | {"type": "encrypted_content"}:
                 pass
             case _:
-                parts.append({"type": "text", "text": _dumped(part)})
+                parts.append(text_part(part))
     return parts
 
 
-def _dumped(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _function(item: Json) -> Json:
+    """The call of any kind of tool. Those of OpenAI's own kinds are known by their type."""
+    match item["type"]:
+        case "function_call":
+            return {"name": flat_name(item), "arguments": item.get("arguments")}
+        case "custom_tool_call":
+            return {"name": flat_name(item), "arguments": {"input": item.get("input")}}
+    arguments = item.get("arguments") or item.get("action") or item.get("operation")
+    return {"name": item["type"].removesuffix("_call"), "arguments": arguments}
