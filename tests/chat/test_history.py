@@ -1,16 +1,22 @@
 """Histories that templates reject or drop, and templates by name."""
 
+import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.chat import Chatter, assistant, call, result, system, tool, user
+from support.chat import Chatter, assistant, call, result, system, tool, user, vocabulary
 
+from stretto.chat.conversation import Conversation
 from stretto.chat.history import NO_RESULT
 from stretto.chat.named_templates import NAMED_TEMPLATES
+from stretto.chat.prompts import Prompts
 from stretto.chat.template import CHATML
-from stretto.core.errors import RequestError, StrettoError
+from stretto.chat.turn import Chat
+from stretto.core.errors import ContextExceededError, RequestError, StrettoError
+from stretto.core.serving import ChatSettings
 
 LISTING = "{% for t in tools or [] %}{{ t | tojson }}{% endfor %}"
 CALLS = """{% for c in m.tool_calls %}<tool_call>{"name": "{{ c.function.name }}", \
@@ -153,6 +159,84 @@ def test_media_is_refused_only_in_the_users_last_turn():
         model.turn(user([IMAGE]), system("A note"))
     prompt = model.prompt(user([IMAGE]), calling, result("a", [IMAGE]))
     assert prompt.count("[image omitted") == 2
+    with pytest.raises(RequestError, match=r"messages\[1\].content"):
+        model.turn(user("Hi"), user([IMAGE]), assistant("It shows"))
+    assert "[image omitted" in model.prompt(user([IMAGE]), user("Never mind"))
+    assert "[image omitted" in model.prompt(user("Hi"), calling, result("a", "A"), user([IMAGE]))
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (assistant({"type": "text", "text": "x"}), "x"),
+        (assistant([{"text": "x"}, None, {"type": "text"}]), "x"),
+        (assistant([{"type": "text", "text": {"a": 1}}, 5]), '{"a": 1}\n5'),
+        (assistant(5, name={}), "5"),
+        (assistant("x", None), "x"),
+        (assistant("x", tool_calls={}), "x"),
+        (assistant("x", tool_calls="none"), "x"),
+    ],
+)
+def test_no_shape_of_a_message_is_refused(message, shown):
+    prompt = CHATTERS["tolerant"].prompt(user("Hi"), message, user("Go"))
+    assert prompt == f"[user]Hi[assistant]{shown}[user]Go[assistant]"
+
+
+def test_reasoning_may_be_parts_and_calls_may_be_one():
+    parts = [{"type": "reasoning_text", "text": "a"}, {"type": "text", "text": "b"}]
+    given = assistant("", reasoning_content=parts, tool_calls=call([], "read", "{}"))
+    [message] = Conversation.parse({"messages": [given]}).messages
+    assert message.reasoning_content == "a\nb"
+    assert [(each.id, each.name) for each in message.tool_calls] == [("", "read")]
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ([{"type": "text", "text": {"a": 1}}], None),
+        ([{"type": 1, "v": 2}], None),
+        ([{"type": "file", "name": "a.txt"}, {"type": "dir", "name": "b"}], None),
+        ([{"type": "image", "name": "a.png"}], None),
+        ({"type": "weather", "text": "Rain", "degrees": 20}, None),
+        ({"type": "text", "text": "x"}, "x"),
+        ([{"type": "text", "text": "x"}, {"type": "dir"}], 'x\n{"type": "dir"}'),
+        ([{"type": "file", "file": {}}], "[file omitted: this model reads only text]"),
+    ],
+)
+def test_what_is_no_part_in_a_result_is_shown_as_json(content, shown):
+    history = [user("Hi"), assistant("", call("a", "read", "")), result("a", content)]
+    ending = f"[tool]{shown or json.dumps(content)}[assistant]"
+    assert CHATTERS["tolerant"].prompt(*history).endswith(ending)
+
+
+def test_a_stray_result_joins_the_result_before_it():
+    history = [user("Hi"), assistant("", call("a", "read", "")), result("a", "A")]
+    prompt = CHATTERS["tolerant"].prompt(*history, result("z", "Z"))
+    assert prompt.endswith("[tool]A\n\nZ[assistant]")
+
+
+def test_a_message_for_each_call_is_one_reply():
+    calls, model = [call(id_, "read", "{}") for id_ in "ab"], CHATTERS["tolerant"]
+    split = [assistant("One", calls[0]), assistant("Two"), assistant("", calls[1])]
+    whole = assistant("One\n\nTwo", *calls)
+    assert model.prompt(user("Hi"), *split) == model.prompt(user("Hi"), whole)
+
+
+@pytest.mark.parametrize("place", ["reasoning", "text", "object", "tool", "messages", "calls"])
+def test_a_hopeless_history_is_refused_before_it_is_rendered(place, monkeypatch):
+    model, long = SimpleNamespace(**vars(vocabulary()) | {"context": 100}), "x" * 200_000
+    chat = Chat(model, Prompts(model), ChatSettings(CHATML))
+    monkeypatch.setattr(chat, "_render", pytest.fail)
+    body = {
+        "reasoning": {"messages": [assistant("", reasoning_content=long)]},
+        "text": {"messages": [assistant("", call("a", "read", long))]},
+        "object": {"messages": [assistant("", call("a", "read", {"path": [long]}))]},
+        "tool": {"messages": [user("Hi")], "tools": [tool("read", path={"description": long})]},
+        "messages": {"messages": [user("a")] * 101},
+        "calls": {"messages": [assistant("", *[call("a", "read", "")] * 101)]},
+    }[place]
+    with pytest.raises(ContextExceededError, match="at least"):
+        chat.turn(Conversation.parse(body))
 
 
 @pytest.mark.parametrize("source", [TOLERANT, TOLERANT.replace("tojson", "tojson(true)"), CHATML])

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields, Text
@@ -12,10 +12,8 @@ from stretto.core.serving import ReasoningFormat
 
 MOST_TOOLS = 1024
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_MEDIA_TYPE = re.compile("(?:image|audio|video)_url|input_(?:image|audio|video|file)")
 _TOOL_NAME = re.compile(r'(?! )[^\x00-\x1f"\\<>{}\[\]]{1,256}(?<! )')
-
-
-Id = Annotated[Text, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
 
 
 class Message(Fields):
@@ -23,7 +21,7 @@ class Message(Fields):
     content: Text = ""
     reasoning_content: Text = ""
     tool_calls: Annotated[list["PastCall"], Field(fail_fast=True)] = Field(default_factory=list)
-    tool_call_id: Id = ""
+    tool_call_id: Text = ""
     name: Text = ""
     unread_part: str = ""  # the type of the first part that is not text
 
@@ -32,19 +30,24 @@ class Message(Fields):
     def _flattened(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        flat = {"reasoning_content": _text_or_none(given.get("reasoning")), **given}
-        flat["unread_part"] = None
-        if given.get("function_call") and not given.get("tool_calls"):
-            flat["tool_calls"] = [given["function_call"]]
-        if given.get("content") is None:
-            flat["content"] = _text_or_none(given.get("refusal"))
-        elif given.get("role") in ("tool", "function") and _is_data(given["content"]):
-            flat["content"] = json.dumps(given["content"], ensure_ascii=False, default=str)
-        return {key: value for key, value in flat.items() if value is not None} | _read_parts(flat)
+        content, calls = given.get("content"), given.get("tool_calls") or given.get("function_call")
+        if content is None:
+            content = _text_or_none(given.get("refusal"))
+        elif given.get("role") in ("tool", "function"):
+            content = _result_parts(content)
+        reasoning = given.get("reasoning_content") or _text_or_none(given.get("reasoning"))
+        thought = _read_parts(reasoning)
+        return {
+            **{key: _label(given.get(key)) for key in ("tool_call_id", "name")},
+            **({} if given.get("role") is None else {"role": given["role"]}),
+            "reasoning_content": thought.get("reasoning_content") or thought["content"],
+            "tool_calls": [call for call in _listed(calls) if isinstance(call, dict | PastCall)],
+            **_read_parts(content),
+        }
 
 
 class PastCall(Fields):
-    id: Id = ""
+    id: Text = ""
     name: Text = ""
     arguments: Any = None  # an object or its JSON text, unless the model got it wrong
 
@@ -57,7 +60,7 @@ class PastCall(Fields):
             case {"custom": dict(call)}:
                 given = {**call, "id": given.get("id"), "arguments": {"input": call.get("input")}}
         if isinstance(given, dict):
-            return {key: value for key, value in given.items() if value is not None}
+            return given | {key: _label(given.get(key)) for key in ("id", "name")}
         return given
 
 
@@ -182,33 +185,68 @@ def _text_or_none(given: Any) -> str | None:
     return given if isinstance(given, str) else None
 
 
-def _is_data(content: Any) -> bool:
-    """Some clients send a tool's result as they got it."""
-    if isinstance(content, list):
-        return not all(isinstance(part, dict) and "type" in part for part in content)
-    return not isinstance(content, str)
+def _label(given: Any) -> str:
+    return str(given) if isinstance(given, str | int | float) else ""
 
 
-def _read_parts(message: dict[str, Any]) -> dict[str, str]:
-    """The fields that a list of content parts amounts to."""
-    if not isinstance(parts := message.get("content"), list):
-        return {}
-    fields, texts = {}, []
-    for part in parts:
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except RecursionError:
+        return "[data omitted: it nests too deep]"
+
+
+def _is_part(value: Any) -> bool:
+    """Data has types too, so a common word counts only beside what such a part would hold."""
+    match value:
+        case {"type": str(kind)} if kind in _TEXT_KEYS:
+            return isinstance(value.get(_TEXT_KEYS[kind], 0), str | None)
+        case {"type": "file"}:
+            return "file" in value
+        case {"type": "image" | "audio" | "video" | "document" as kind}:
+            return any(key in value for key in (kind, "source", "data"))
+        case {"type": str(kind)}:
+            return bool(_MEDIA_TYPE.fullmatch(kind))
+    return False
+
+
+def _result_parts(content: Any) -> Any:
+    """Some clients send a tool's result as they got it, and the model must see all of that."""
+    if isinstance(content, str) or content == []:
+        return content
+    if not any(map(_is_part, parts := _listed(content))):
+        return _as_json(content)
+    return [part if isinstance(part, str) or _is_part(part) else _as_json(part) for part in parts]
+
+
+def _read_parts(content: Any) -> dict[str, str]:
+    """The fields that content amounts to. A client would send a refused shape for ever."""
+    fields: dict[str, str] = {}
+    texts, thoughts = [], []
+    for part in _listed(content):
         match part:
+            case None:
+                pass
             case str(text):
                 texts.append(text)
             case {"type": "thinking", "thinking": str(thought)}:
-                fields["reasoning_content"] = thought
-            case {"type": str(kind)} if kind not in _TEXT_KEYS:
+                thoughts.append(thought)
+            case {"type": str(kind)} if kind in _TEXT_KEYS:
+                if (value := part.get(_TEXT_KEYS[kind])) is not None:
+                    texts.append(value if isinstance(value, str) else _as_json(value))
+            case {"text": str(text)} if not _is_part(part):
+                texts.append(text)
+            case {"type": str(kind)}:
                 fields.setdefault("unread_part", kind[:40])
                 texts.append(
                     f"[{kind[:40].removesuffix('_url')} omitted: this model reads only text]"
                 )
-            case {"type": str(kind)} if isinstance(part.get(_TEXT_KEYS[kind]), str):
-                texts.append(part[_TEXT_KEYS[kind]])
-            case {"type": str(kind)} if part.get(_TEXT_KEYS[kind], 0) is None:
-                pass
             case _:
-                raise ValueError('a content part must look like {"type": "text", "text": "..."}')
+                texts.append(_as_json(part))
+    if thoughts:
+        fields["reasoning_content"] = "\n".join(thoughts)
     return fields | {"content": "\n".join(texts)}

@@ -67,15 +67,16 @@ def _as_user(result: Said) -> Said:
 def _paired(messages: list[Said], *, leaves_last_open: bool) -> Iterator[Said]:
     """Each call is followed by one result, in the order of the calls. Other results become text."""
     turns: list[list[Said]] = [[]]
-    for message in messages:
-        if message.role == "assistant":
-            last = turns[-1]
-            if len(last) == 1 and last[0].calls:  # one reply, sent as a message for each call
-                calls = [*last[0].calls, *message.calls]
-                last[0] = replace(merged([last[0], message]), calls=calls)
-                continue
-            turns.append([])
-        turns[-1].append(message)
+    for is_reply, group in groupby(messages, key=lambda message: message.role == "assistant"):
+        run = list(group)
+        if not is_reply:
+            turns[-1] += run
+            continue
+        plain = list(takewhile(lambda message: not message.calls, run))
+        turns += ([message] for message in plain)
+        if calling := run[len(plain) :]:  # one reply, sent as a message for each call
+            calls = [call for message in calling for call in message.calls]
+            turns.append([replace(merged(calling), calls=calls)])
     for number, turn in enumerate(turns):
         if turn and turn[0].calls and not (leaves_last_open and turn is turns[-1] and not turn[1:]):
             yield from _answered(turn[0], turn[1:], number)
@@ -96,14 +97,18 @@ def _answered(calling: Said, following: list[Said], number: int) -> list[Said]:
             others.append(message)
     # Where one side has no id, results go by order.
     waiting = deque(place for place in range(len(calling.calls)) if place not in results)
-    rest = []
+    rest, strays = [], []
+    has_user_spoken = False
     for message in others:
         if message.role != "tool":
             rest.append(message)
+            has_user_spoken |= message.role == "user"
         elif waiting and not (message.call_id and calling.calls[waiting[0]].id):
             results[waiting.popleft()] = message
-        else:
+        elif has_user_spoken:
             rest.append(_as_user(message))
+        else:  # as a new user turn, it would make templates drop earlier reasoning
+            strays.append(message.content)
     calls = [
         call._replace(id=call.id or f"call_{number}_{place}")
         for place, call in enumerate(calling.calls)
@@ -114,6 +119,7 @@ def _answered(calling: Said, following: list[Said], number: int) -> list[Said]:
         )
         for at, call in enumerate(calls)
     ]
+    answers[-1] = replace(answers[-1], content=_paragraphs(answers[-1].content, *strays))
     return [replace(calling, calls=calls), *answers, *rest]
 
 

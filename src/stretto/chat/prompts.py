@@ -73,6 +73,11 @@ class Prompts:
             fewest = characters // self._tokenizer.longest_token
             raise ContextExceededError(fewest, self._model.context, exact=False)
 
+    def check_count(self, messages: int) -> None:
+        """Likewise for messages, at a token each."""
+        if messages > self._model.context:
+            raise ContextExceededError(messages, self._model.context, exact=False)
+
     def _framed(
         self, field: str, content: Any, frame: Callable[[list[int]], list[int]]
     ) -> list[int]:

@@ -81,8 +81,9 @@ class Chat:
         return self._tool_habits.calls.name
 
     def turn(self, conversation: Conversation) -> Turn:
+        self._prompts.check_count(sum(len(m.tool_calls) or 1 for m in conversation.messages))
+        self._prompts.check_length(_characters(conversation))
         _check(conversation)
-        self._prompts.check_length(sum(len(m.content) for m in conversation.messages))
         functions, choice = conversation.declared_functions(), conversation.choice()
         schema = conversation.answer_schema()
         habits = self._tool_habits if functions else self._habits
@@ -260,10 +261,30 @@ def _check(conversation: Conversation) -> None:
     last = len(messages) - 1
     while last > 0 and messages[last].role == "assistant" and not messages[last].tool_calls:
         last -= 1
-    for index in takewhile(lambda at: messages[at].role != "assistant", range(last, -1, -1)):
-        if messages[index].role == "user" and (kind := messages[index].unread_part):
-            problem = f"this model reads only text, not parts of the type {kind!r}"
-            raise RequestError(f"messages[{index}].content", problem)
+    turn = list(takewhile(lambda at: messages[at].role != "assistant", range(last, -1, -1)))
+    index = next((at for at in turn if messages[at].role == "user"), None)
+    if index is None or any(messages[at].role in ("tool", "function") for at in turn if at < index):
+        return  # agents attach what a tool has read to a user message
+    if kind := messages[index].unread_part:
+        problem = f"this model reads only text, not parts of the type {kind!r}"
+        raise RequestError(f"messages[{index}].content", problem)
+
+
+def _characters(conversation: Conversation) -> int:
+    values: list[Any] = [function.declaration for function in conversation.declared_functions()]
+    for message in conversation.messages:
+        values += message.content, message.reasoning_content
+        values += (value for call in message.tool_calls for value in (call.name, call.arguments))
+    count = 0
+    while values:
+        value = values.pop()
+        if isinstance(value, dict):
+            values += *value, *value.values()
+        elif isinstance(value, list):
+            values += value
+        else:
+            count += len(value) if isinstance(value, str) else 1
+    return count
 
 
 def _arguments(call: PastCall) -> dict[str, Any]:
