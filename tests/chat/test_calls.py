@@ -270,6 +270,77 @@ def test_prose_is_not_a_call(prose):
     assert read(chatter().turn(tools=TOOLS), prose) == ("", prose, [])
 
 
+@pytest.mark.parametrize("name", ["json-in-tags", "qwen-xml", "glm-xml", "gemma", "mistral"])
+@every_vocabulary
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Calls are in `MARKER` tags.",
+        "Calls are in ``a ` MARKER`` tags.",
+        "For example:\n```\nCALL\n```\nShall I?",
+        "````md\n```\nCALL\n```\n````\nShall I?",
+        "```\nCALL\n```",
+        "```python\nx = 1\n```",
+        "A stray ` ends with its line.",
+    ],
+)
+def test_a_marker_in_code_is_text_and_a_call_may_follow(name, control, prose):
+    turn, example = turn_in(name, control), spelled(name, ("stop", {}))
+    prose = prose.replace("MARKER", FORMATS[name].marker).replace("CALL\n", f"{example}\n")
+    reply = f"{prose}\n{spelled(name, *CALLS)}"
+    assert read(turn, f"{prose}\nNo.") == ("", f"{prose}\nNo.", [])
+    assert read(turn, reply) == ("", prose, CALLS)
+    assert chatter(control).allows(turn, reply)
+    assert not chatter(control).allows(turn, reply.replace("path", "route"))
+
+
+@pytest.mark.parametrize("reply", [f"```xml\n{CALLED}\n```\n", f"```\n{CALLED}"])
+def test_a_fenced_call_that_ends_the_reply_is_recovered(reply):
+    assert read(turn_in("json-in-tags"), f"So:\n{reply}") == ("", "So:", CALLS)
+
+
+def test_a_call_after_code_that_was_left_open_is_recovered():
+    assert read(turn_in("json-in-tags"), f"```sh\nls\n{CALLED}") == ("", "```sh\nls", CALLS)
+
+
+@pytest.mark.parametrize("name", ["qwen-xml", "seed-xml", "glm-xml", "dsml-tool-calls"])
+@pytest.mark.parametrize("text", ["a\nTAG\nb", 's = "TAG"', "TAG.", "TAG\n  <p>TAG\n </p>"])
+def test_a_string_may_hold_its_closing_tag(name, text):
+    text = text.replace("TAG", FORMATS[name].arguments.closing)
+    turn = turn_in(name, tools=[tool("f", ["a"], a=TEXT, b=TEXT)])
+    for keys in ("a", "ab", "ba"):
+        calls = [("f", dict.fromkeys(keys, text))]
+        assert chatter().allows(turn, spelled(name, *calls))
+        assert read(turn, spelled(name, *calls))[2] == calls
+    for keys in ("b", "ac", "abc"):
+        assert not chatter().allows(turn, spelled(name, ("f", dict.fromkeys(keys, text))))
+
+
+@pytest.mark.parametrize("name", ["qwen-xml", "seed-xml", "glm-xml", "dsml-tool-calls"])
+def test_a_string_may_end_in_its_closing_tag_unless_a_required_argument_is_missing(name):
+    turn = turn_in(name, tools=[tool("f", ["a"], a=TEXT, b=TEXT)])
+    closing = FORMATS[name].arguments.closing
+    calls = [("f", {"a": closing, "b": closing})]
+    assert chatter().allows(turn, spelled(name, *calls))
+    assert read(turn, spelled(name, *calls))[2] == calls
+    # A second `</` looks like the end of the call, which has to be refused before it is written.
+    assert not chatter().allows(turn, spelled(name, ("f", {"b": closing, "a": ""})))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"name": "write", "arguments": {"edits": ["TEXT"]}}',
+        'write(edits=["TEXT"])',
+        '<function=write>{"edits": ["TEXT"]}</function>',
+        "<function=write><parameter=edits>['TEXT']</parameter></function>",
+    ],
+)
+def test_a_lone_surrogate_in_arguments_is_replaced(reply):
+    reply = reply.replace("TEXT", r"\ud83d \ud83d\ude00\ude00")
+    assert read(turn_in("json-in-tags"), reply)[2] == [("write", {"edits": ["\ufffd 😀\ufffd"]})]
+
+
 def test_bare_arguments_call_the_only_tool():
     turn = chatter().turn(tools=[WRITE])
     assert read(turn, '{"path": "a"}') == ("", "", CALLS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from stretto.chat.replies.shapes import first_literal, spell
+from stretto.core.text import well_formed
 
 
 class Json(NamedTuple):
@@ -80,7 +81,7 @@ class ReplyStyle:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return well_formed(json.dumps(value, ensure_ascii=False))
 
 
 def quoted(value: Any, quote: str) -> str:

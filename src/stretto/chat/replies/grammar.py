@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stretto.chat.replies.argument_rules import arguments_rule
 from stretto.chat.replies.call_reader import any_name
+from stretto.chat.replies.code_spans import outside_code
 from stretto.chat.replies.lark import Lark, compiles, json_rule, schema_text, string
 from stretto.chat.replies.parser import Expected
 from stretto.chat.replies.shapes import as_regex
@@ -35,7 +36,7 @@ def _grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Grammar:
         return Grammar(
             "lark",
             lark.text(calls if form.marker else f"/\\s*/ {calls}"),
-            (_trigger(expected, control_tokens),),
+            (_trigger(expected),),
             spares_reasoning=True,
             is_for_calls=True,
             field="tools",
@@ -71,25 +72,22 @@ def _calls(lark: Lark, expected: Expected) -> str:
     form = expected.calls
     # What all heads share comes first, or the parser would carry every tool through it.
     before, _, after = form.head.partition("$name")
-    named = lark.rule(
+    call = lark.rule(
         "\n  | ".join(
-            f"{string(name)} {lark.shape(after)} {arguments_rule(lark, form.arguments, schema)}"
+            f"{string(name)} {lark.shape(after)} {arguments_rule(lark, form, schema)}"
             for name, schema in expected.tools.items()
         )
     )
-    call = f"{named} {lark.shape(form.tail)}"
     calls = f"{lark.shape((form.opening + before).removeprefix(expected.opened_call))} {call}"
     if expected.is_parallel and form.separator is not None:
         calls += f" ({lark.shape(form.separator + before)} {call})*"
     return f"{calls} {lark.shape(form.closing)} SPACE?"
 
 
-def _trigger(expected: Expected, control_tokens: Mapping[str, int]) -> Trigger:
+def _trigger(expected: Expected) -> Trigger:
     form = expected.calls
-    if form.marker in control_tokens:
-        return Trigger("token", control_tokens[form.marker])
     if form.marker:
-        return Trigger("word", form.marker)
+        return Trigger("search", outside_code(form.marker))
     # Bare JSON is a call only at the start of the answer, and once it names a tool.
     before, _, after = form.head.partition("$name")
     head = f"{as_regex(before)}(?:{any_name(expected.tools)}){re.escape(after[0])}"

@@ -13,7 +13,10 @@ Write = Callable[[str], object]
 DEEPEST = 64
 BLANK = re.compile(r"[ \t\r\n]+")
 _PLAIN = re.compile(r'[^"\\\x00-\x1f]+')
-_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_HEX = "[0-9a-fA-F]"
+_PAIR = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|{_PAIR}))'
+_LONE_SURROGATE = rf"\\u[dD]{_HEX}{{3}}"
 _WORD = re.compile(r"[\w.+-]+")
 _BARE_KEY = re.compile(r"[^:,{}<\n]+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -132,6 +135,8 @@ class JsonReader:
                     write(piece)
                 elif character == "\\" and (found := (yield from scanner.take(_ESCAPE))):
                     write(found[0])
+                elif character == "\\" and (yield from scanner.take(_LONE_SURROGATE)):
+                    write("\ufffd")
                 else:
                     write(escaped(scanner.take_one()))
             is_whole = bool(scanner.take_one())

@@ -77,6 +77,9 @@ class Lark:
             self.define(name + options, body)
         return self._names[body, options]
 
+    def has_control(self, fixed: str) -> bool:
+        return bool(self._control.search(fixed))
+
     def literal(self, fixed: str, before: str = "") -> str:
         """`before` is only text, whatever it holds."""
         pieces = self._control.split(fixed)

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from stretto.chat.parts import Answer, Call, Part, Thought
 from stretto.chat.replies.call_reader import CallReader, Tools
+from stretto.chat.replies.code_spans import CodeSpans
 from stretto.chat.replies.formats import JSON_IN_TAGS, CallFormat, ReplyStyle
 from stretto.chat.replies.json_reader import BLANK
 from stretto.chat.replies.recovery import Recovery
@@ -40,6 +41,7 @@ class ReplyParser:
         self._parts: list[Part] = []
         self._blanks: list[str] = []  # white space is held, since before a tag it is no text
         self._skips_blanks = False
+        self._code = CodeSpans()
         self._starts_line = self._starts_answer = not expected.is_begun
 
         calls, tools, style = expected.calls, expected.tools, expected.style
@@ -102,10 +104,12 @@ class ReplyParser:
             yield from self._text(kind)
         self._drop_blanks(and_following=not aloud)
         self._starts_line = self._starts_answer = True
+        self._code = CodeSpans()
 
     def _blank(self) -> Reading[bool]:
         if blank := (yield from self._scanner.take_some(BLANK)):
             self._starts_line |= "\n" in blank
+            self._code.feed(blank)
             if not self._skips_blanks:
                 self._blanks.append(blank)
         return bool(blank)
@@ -124,6 +128,8 @@ class ReplyParser:
             return False
         if expected.schema and not self._starts_answer:  # a marker in a JSON string is text
             return False
+        if self._code.is_open:  # recovery still finds a call that ends the reply
+            return False
         if (yield from self._reader.read(self._parts.append)) is None:
             self._reader.drop_unfinished()
             return not (yield from self._scanner.peek())
@@ -138,7 +144,9 @@ class ReplyParser:
             may_begin = self._starts_line or (yield from scanner.peek()) in recovery.firsts
             if may_begin:
                 found = yield from recovery.read(
-                    starts_line=self._starts_line, starts_answer=self._starts_answer
+                    starts_line=self._starts_line,
+                    starts_answer=self._starts_answer,
+                    is_in_code=self._code.is_open,
                 )
                 if isinstance(found, list):
                     self._drop_blanks(and_following=True)
@@ -150,6 +158,7 @@ class ReplyParser:
         )
 
     def _write(self, kind: type[Answer | Thought], text: str) -> None:
+        self._code.feed(text)
         shown = text.rstrip(" \t\r\n")
         self._parts.append(kind("".join(self._blanks) + shown))
         self._blanks = [text[len(shown) :]]

@@ -42,19 +42,33 @@ class Recovery:
         self._bare_gemma = CallReader(scanner, _BARE_GEMMA, tools, only_declared=True)
         self._signature = rf"(?P<name>{any_name(tools)}){AHEAD}\("
         self._body = rf"{SPACE}{AHEAD}(?:{_OBJECT}|(?:{any_name(tools)})\()"
+        markers = "|".join(re.escape(form.marker) for form in forms)
+        self._fenced_marker = rf"```(?:xml|json|tool_code|tool_call)?[ ]?\n{AHEAD}(?:{markers})"
         # The characters at which a call may begin in the middle of a line
         self.firsts = "".join(first for first, _ in self._readers)
 
-    def read(self, *, starts_line: bool, starts_answer: bool) -> Reading[list[Part] | str]:
+    def read(
+        self, *, starts_line: bool, starts_answer: bool, is_in_code: bool
+    ) -> Reading[list[Part] | str]:
         """The calls that end the reply from here, or else the text that was read to find out."""
         scanner = self._scanner
         record = scanner.record = []
         parts: list[Part] = []
         try:
+            if is_in_code and (yield from scanner.peek()) == "`":  # it opens no fence
+                return ""
+            is_fenced = starts_line and (yield from scanner.take(self._fenced_marker))
             while (yield from self._calls(parts, starts_line, starts_answer and not parts)):
                 yield from scanner.take_all(BLANK)
+                is_closed = (is_fenced or is_in_code) and (yield from scanner.take("```"))
+                if is_closed and is_fenced:
+                    yield from scanner.take_all(BLANK)
+                elif is_closed:
+                    break
                 if not (yield from scanner.peek()):
                     return "".join(record) if scanner.was_cut else parts
+                if is_closed:
+                    break
                 starts_line = True
             return "".join(record)
         finally:
