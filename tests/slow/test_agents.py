@@ -86,7 +86,11 @@ def run_agent(server, file, command, variables, replies):
     assert len(prompts) == 3
     assert "lot 4711" in prompts[1]
     assert "x-anthropic-billing-header" not in prompts[0]
-    turns = [usage for tokens, usage in usages if server.service.model.tokenizer.decode(tokens) in prompts]
+    turns = [
+        usage
+        for tokens, usage in usages
+        if server.service.model.tokenizer.decode(tokens) in prompts
+    ]
     for before, after in pairwise(turns):
         assert after.cached_tokens >= 0.95 * before.prompt_tokens
 
@@ -106,7 +110,14 @@ def test_claude_code(programs, file):
             "DISABLE_TELEMETRY": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        command = programs / "claude", "--model", "scripted", "--permission-mode", "acceptEdits", "-p"
+        command = (
+            programs / "claude",
+            "--model",
+            "scripted",
+            "--permission-mode",
+            "acceptEdits",
+            "-p",
+        )
         run_agent(server, file, command, variables, replies)
 
 
@@ -119,5 +130,11 @@ def test_codex(programs, file):
     with scripted_server() as server:
         (settings := file.parents[1] / "home/.codex").mkdir()
         (settings / "config.toml").write_text(CODEX_CONFIG.format(url=server.url))
-        command = programs / "codex", "exec", "--skip-git-repo-check", "--sandbox", "workspace-write"
+        command = (
+            programs / "codex",
+            "exec",
+            "--skip-git-repo-check",
+            "--sandbox",
+            "workspace-write",
+        )
         run_agent(server, file, command, {"STRETTO_KEY": "dummy"}, replies)

@@ -25,7 +25,9 @@ def granite():
 def test_chat(granite):
     def ask(*messages):
         tools = [{"type": "function", "function": {**TOOL, "parameters": SCHEMA}}]
-        with granite.openai.chat.completions.stream(model="any", messages=messages, tools=tools) as s:
+        with granite.openai.chat.completions.stream(
+            model="any", messages=messages, tools=tools
+        ) as s:
             return s.get_final_completion().choices[0].message
 
     (call,) = (calling := ask(QUESTION)).tool_calls
