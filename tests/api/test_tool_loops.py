@@ -313,3 +313,10 @@ def test_half_a_character_in_a_recovered_call(scripted, stream):
         scripted, stream, messages=[QUESTION], tools=[{"name": "read", "input_schema": SCHEMA}]
     )
     assert reply.content[0].input == {"path": "\ufffd"}
+
+
+def test_an_assistants_parts_are_one_text(scripted):
+    parts = [{"type": "text", "text": text} for text in ("Wh", "ill")]
+    messages = [{"role": role, "content": parts} for role in ("user", "assistant")]
+    prompt = scripted.post("/apply-template", messages=messages)["prompt"]
+    assert prompt.endswith("Wh\nill<|im_end|>\n<|im_start|>assistant\nWhill")

@@ -170,7 +170,7 @@ def test_media_is_refused_only_in_the_users_last_turn():
     [
         (assistant({"type": "text", "text": "x"}), "x"),
         (assistant([{"text": "x"}, None, {"type": "text"}]), "x"),
-        (assistant([{"type": "text", "text": {"a": 1}}, 5]), '{"a": 1}\n5'),
+        (assistant([{"type": "text", "text": {"a": 1}}, 5]), '{"a": 1}5'),
         (assistant(5, name={}), "5"),
         (assistant("x", None), "x"),
         (assistant("x", tool_calls={}), "x"),

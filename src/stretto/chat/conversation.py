@@ -42,7 +42,8 @@ class Message(Fields):
             **({} if given.get("role") is None else {"role": given["role"]}),
             "reasoning_content": thought.get("reasoning_content") or thought["content"],
             "tool_calls": [call for call in _listed(calls) if isinstance(call, dict | PastCall)],
-            **_read_parts(content),
+            # An assistant's parts are pieces of one text that it wrote.
+            **_read_parts(content, "" if given.get("role") == "assistant" else "\n"),
         }
 
 
@@ -223,7 +224,7 @@ def _result_parts(content: Any) -> Any:
     return [part if isinstance(part, str) or _is_part(part) else _as_json(part) for part in parts]
 
 
-def _read_parts(content: Any) -> dict[str, str]:
+def _read_parts(content: Any, separator: str = "\n") -> dict[str, str]:
     """The fields that content amounts to. A client would send a refused shape for ever."""
     fields: dict[str, str] = {}
     texts, thoughts = [], []
@@ -249,4 +250,4 @@ def _read_parts(content: Any) -> dict[str, str]:
                 texts.append(_as_json(part))
     if thoughts:
         fields["reasoning_content"] = "\n".join(thoughts)
-    return fields | {"content": "\n".join(texts)}
+    return fields | {"content": separator.join(texts)}

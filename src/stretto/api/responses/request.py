@@ -108,7 +108,8 @@ def _messages(items: list[Any]) -> list[Json]:
                 output, call_id = _parts(item.get("output")), item.get("call_id") or item.get("id")
                 messages.append({"role": "tool", "tool_call_id": call_id, "content": output})
             case {"role": "assistant"}:
-                assistant()["content"] += _parts(item.get("content"))
+                earlier = assistant()["content"]
+                earlier += [text_part("\n\n")] * bool(earlier) + _parts(item.get("content"))
             case {"role": role}:
                 messages.append({"role": role, "content": _parts(item.get("content"))})
     return messages
