@@ -1,5 +1,6 @@
 """What a route's handler is given."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from stretto.api.responses.store import ResponseStore
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
 from stretto.engine.status import Totals
+
+STARTED = int(time.time())
 
 
 @dataclass

@@ -1,21 +1,17 @@
 """Routes that describe the server and its model."""
 
-import math
-import time
 from datetime import UTC, datetime
 
 from starlette.responses import Response
 
 from stretto.api import slots
-from stretto.api.call import Call
+from stretto.api.call import STARTED, Call
 from stretto.api.settings_report import generation_settings
 from stretto.api.wire import HttpError, Json, json_response
 from stretto.chat.options import RANDOM_SEED
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError, UnsupportedError
 from stretto.core.version import BUILD
-
-_STARTED = int(time.time())
 
 
 def health(call: Call) -> Response:
@@ -69,8 +65,8 @@ def _entry(service: Service) -> Json:
         "object": "model",
         "type": "model",
         "display_name": service.name,
-        "created": _STARTED,
-        "created_at": datetime.fromtimestamp(_STARTED, UTC).isoformat(),
+        "created": STARTED,
+        "created_at": datetime.fromtimestamp(STARTED, UTC).isoformat(),
         "lifecycle": "active",
         "owned_by": "llamacpp",  # by which clients know the dialect
         "aliases": list(service.serving.aliases or [service.name]),
@@ -82,7 +78,7 @@ def _entry(service: Service) -> Json:
             "n_ctx": service.model.context,
             "n_ctx_train": source.trained_context,
             "n_embd": source.width,
-            "n_params": sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
+            "n_params": file.parameters,
             "size": file.size,
             "ftype": file.quantization,
         },

@@ -1,15 +1,12 @@
 """/metrics, in Prometheus's text format and by llama-server's names."""
 
-import time
 from copy import copy
 
 from starlette.responses import Response
 
-from stretto.api.call import Call
+from stretto.api.call import STARTED, Call
 from stretto.core.batch import PAGE_TOKENS
 from stretto.core.errors import UnsupportedError
-
-_STARTED = int(time.time())
 
 
 def report(call: Call) -> Response:
@@ -54,7 +51,7 @@ def report(call: Call) -> Response:
     )
     headers = {
         "content-type": "text/plain; version=0.0.4",
-        "process-start-time-unix": str(_STARTED),
+        "process-start-time-unix": str(STARTED),
     }
     return Response(text, headers=headers)
 

@@ -1,7 +1,6 @@
 """`stretto inspect`"""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -48,7 +47,7 @@ def _report(wiring: Wiring, settings: EngineSettings) -> dict[str, Any]:
     return {
         "path": str(file.path),
         "family": source.family,
-        "parameters": sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
+        "parameters": file.parameters,
         "blocks": len(source.blocks),
         "width": source.width,
         "experts": source.amount("expert_count"),

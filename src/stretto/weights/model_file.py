@@ -109,6 +109,10 @@ class ModelFile:
         return sum(tensor.size for tensor in self.tensors.values())
 
     @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
+
+    @property
     def quantization(self) -> str:
         """The name of its mix of formats, such as Q4_K_M."""
         names = {int(kind): kind.name.partition("_")[2] for kind in gguf.LlamaFileType}
