@@ -112,10 +112,13 @@ def _remove_others(kept: Path, pattern: str) -> None:
 def locate_at_url(url: str, destination: str = "", remote: Remote = ONLINE) -> Path:
     """The file is fetched once, into the cache unless it has a destination."""
     name = file_name(url)
-    if not destination:
-        _make_private(cache_folder() / "downloads")
-    cached = cache_folder() / "downloads" / _digest(url) / name
-    return download_model(url, local_path(destination) if destination else cached, remote)
+    target = local_path(destination) if destination else download_path(url, name)
+    return download_model(url, target, remote)
+
+
+def download_path(source: str, name: str) -> Path:
+    _make_private(cache_folder() / "downloads")
+    return cache_folder() / "downloads" / _digest(source) / name
 
 
 @_explained()
@@ -126,7 +129,7 @@ def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
         if all(part in copy for part in parts):
             return copy[parts[0]]
     if not set(parts) <= set(names := hub.list_files(repository, remote)):
-        choices = ", ".join(_gguf_models(names)) or "no GGUF"
+        choices = ", ".join(gguf_models(names)) or "no GGUF"
         raise ModelError(f"{repository} has no file {file}; it has: {choices}")
     return hub.download(repository, parts, remote)[0]
 
@@ -159,7 +162,7 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
         if parts := _choose_gguf(names, quant):
             return _cached_gguf(repository, parts[0]) or hub.download(repository, parts, remote)[0]
         if _choose_gguf(names, "") and not (convertible and checkpoint_files(names)):
-            choices = ", ".join(_gguf_models(names))
+            choices = ", ".join(gguf_models(names))
             raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
     asked, folder = _output_type(name, quant), fetch_checkpoint(repository, remote)
     output_type = asked or usual_type(folder)
@@ -206,7 +209,7 @@ def _cached_gguf(repository: str, quant: str) -> Path | None:
     return None
 
 
-def _gguf_models(names: Collection[str]) -> list[str]:
+def gguf_models(names: Collection[str]) -> list[str]:
     """The first part of each model, shortest name first."""
     files = (n for n in names if n.lower().endswith(".gguf") and not _NOT_A_MODEL.search(n))
     return sorted({shard_names(name)[0] for name in files}, key=lambda name: (len(name), name))
@@ -214,7 +217,7 @@ def _gguf_models(names: Collection[str]) -> list[str]:
 
 def _choose_gguf(names: Collection[str], quant: str) -> list[str]:
     """The parts of the model with this quantization or file name; without one, the usual."""
-    models = _gguf_models(names)
+    models = gguf_models(names)
     for wanted in [quant] if quant else _USUAL_QUANTS:
         pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}([-./]|$)", re.IGNORECASE)
         if matching := next(filter(pattern.search, models), None):
