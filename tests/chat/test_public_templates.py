@@ -6,8 +6,8 @@ import json
 import pytest
 from support.chat import END, Chatter, assistant, call, read, result, system, user
 from support.template_digests import (
-    CLOCK,
     CONVERSATIONS,
+    DAY,
     DIGESTS,
     EDIT,
     READ,
@@ -21,8 +21,8 @@ from stretto.chat.habits import Habits
 pytestmark = pytest.mark.skipif(not TEMPLATES.exists(), reason="needs the shared templates")
 
 EXPECTED = json.loads(DIGESTS.read_text())
-# transformers renders nothing with these: one changes its messages, one needs its own variables.
-UNUSABLE = {"MiroThinker", "fireworks-ai-llama-3-firefunction-v2"}
+# transformers renders nothing with this, since it changes its messages.
+UNUSABLE = {"MiroThinker"}
 # With these, tools get our own guide and format.
 NOT_COVERED = {
     "CohereForAI-c4ai-command-r-plus-tool_use",
@@ -52,12 +52,8 @@ COVERED = sorted(set(USABLE) - NOT_COVERED - WITHOUT_TOOLS)
 
 @functools.cache
 def chatter(name, tags_are_control=False):
-    return Chatter((TEMPLATES / f"{name}.jinja").read_text(), tags_are_control)
-
-
-@pytest.fixture(autouse=True)
-def fixed_date(monkeypatch):
-    monkeypatch.setattr("stretto.chat.template.datetime", CLOCK)
+    source = (TEMPLATES / f"{name}.jinja").read_text()
+    return Chatter(source, tags_are_control, template_date=DAY.date())
 
 
 def test_every_template_is_accounted_for():

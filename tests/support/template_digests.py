@@ -11,7 +11,13 @@ from types import SimpleNamespace
 
 TEMPLATES = Path(__file__).parents[3] / "shared/public/templates"
 DIGESTS = Path(__file__).parents[1] / "fixtures/template_digests.json"
-CLOCK = SimpleNamespace(now=lambda: datetime(2026, 3, 4))
+DAY = datetime(2026, 3, 4)
+# What llama-server gives a template on that day, and so do we
+SERVER_VARIABLES = {
+    "enable_thinking": True,
+    "date_string": "04 Mar 2026",
+    "datetime": "Mar 04 2026",
+}
 BOS, EOS = "<|endoftext|>", "<|im_end|>"
 
 
@@ -71,8 +77,10 @@ def digest(text):
 def _by_transformers(source, messages, tools=None):
     from transformers.utils import chat_template_utils
 
-    chat_template_utils.datetime = CLOCK
-    variables = {"bos_token": BOS, "eos_token": EOS}
+    chat_template_utils.datetime = SimpleNamespace(now=lambda: DAY)
+    variables = {"bos_token": BOS, "eos_token": EOS, **SERVER_VARIABLES}
+    if "functools[" in source:
+        variables["functions"] = json.dumps(tools, indent=2) if tools else ""
     try:
         [text], _ = chat_template_utils.render_jinja_template(
             [messages], tools, chat_template=source, add_generation_prompt=True, **variables

@@ -1,9 +1,9 @@
-"""A model's Jinja chat template, sandboxed, in the environment that transformers gives it."""
+"""A model's Jinja chat template, sandboxed, with what transformers and llama-server give it."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, time
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -21,20 +21,35 @@ CHATML = (
 
 
 class ChatTemplate:
-    def __init__(self, source: str, bos_token: str, eos_token: str) -> None:
+    def __init__(
+        self, source: str, bos_token: str, eos_token: str, day: date | None = None
+    ) -> None:
         self.source, self.bos_token, self.eos_token = source, bos_token, eos_token
+        self._pinned_time = datetime.combine(day, time()) if day else None
 
     def render(self, variables: dict[str, Any]) -> str:
-        template = self._compiled
-        variables = {"bos_token": self.bos_token, "eos_token": self.eos_token} | variables
+        template, variables = self._compiled, self._usual_variables() | variables
         try:
             # Some templates count on transformers' None, and others on llama.cpp's undefined.
-            with suppress(TypeError):
+            with suppress(TypeError, jinja2.UndefinedError):
                 return template.render({"tools": None, "documents": None} | variables)
-            return template.render(variables)
+            # FireFunction's needs the tools as text. In others, defining that would list them.
+            functions = _to_json(tools, indent=2) if (tools := variables.get("tools")) else ""
+            return template.render({"functions": functions} | variables)
         except Exception as error:  # a template is a program, and can fail in any way
             problem = f"the model's chat template refuses them: {first_line(error)}"
             raise RequestError("messages", problem) from None
+
+    def _usual_variables(self) -> dict[str, Any]:
+        now = self._pinned_time or datetime.now()
+        return {
+            "bos_token": self.bos_token,
+            "eos_token": self.eos_token,
+            "enable_thinking": True,
+            "strftime_now": lambda form: now.strftime(form),
+            "date_string": now.strftime("%d %b %Y"),
+            "datetime": now.strftime("%b %d %Y"),
+        }
 
     @cached_property
     def _compiled(self) -> jinja2.Template:
@@ -43,9 +58,8 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters |= {"tojson": _to_json, "from_json": json.loads}
-        helpers = {"raise_exception": _raise, "strftime_now": lambda f: datetime.now().strftime(f)}
         try:
-            return environment.from_string(self.source, helpers)
+            return environment.from_string(self.source, {"raise_exception": _raise})
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ModelError(
                 f"the model's chat template is broken ({first_line(error)}); use /completion"

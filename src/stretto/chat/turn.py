@@ -64,9 +64,9 @@ class Chat:
             source = model.file.get("tokenizer.chat_template", str, "")
             variant = model.file.get("tokenizer.chat_template.tool_use", str, "")
             source, self.tool_template_source = source or variant or CHATML, variant or None
-        self.template = for_tools = ChatTemplate(source, bos, eos)
+        self.template = for_tools = ChatTemplate(source, bos, eos, settings.template_date)
         if self.tool_template_source:
-            for_tools = ChatTemplate(self.tool_template_source, bos, eos)
+            for_tools = ChatTemplate(self.tool_template_source, bos, eos, settings.template_date)
         self._habits = Habits(self.template, with_tools=False)
         self._tool_habits = Habits(for_tools, with_tools=True)
 

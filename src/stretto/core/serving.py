@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,13 +13,14 @@ ReasoningFormat = Literal["auto", "none", "deepseek", "deepseek-legacy"]
 class ChatSettings:
     template: str = ""  # a name, or Jinja source; by default the model's own
     template_variables: Mapping[str, Any] = field(default_factory=dict)
-    reasoning: bool | None = None  # None leaves it to the template
+    reasoning: bool | None = None  # None is on, for a template that reads `enable_thinking`
     reasoning_effort: str = ""
     reasoning_format: ReasoningFormat = "auto"
     reasoning_budget: int = -1
     reasoning_budget_message: str = ""
     prefill_assistant: bool = True
     parallel_tool_calls: bool | None = None  # None is what the template can express
+    template_date: date | None = None  # what templates take for today
 
 
 @dataclass(frozen=True)

@@ -170,6 +170,7 @@ CALL_FORMATS = (
     CallFormat("mistral", "[TOOL_CALLS]$name«[CALL_ID]$id»[ARGS]", separator=""),
     _listed("mistral-list", "[TOOL_CALLS]"),
     _listed("granite", "<|tool_call|>"),
+    replace(_listed("firefunction", ""), opening="functools[~"),  # the word alone is Python's
     _listed("list-in-tags", "<tool_calls>", "~</tool_calls>"),
     _listed("apertus", "<|tools_prefix|>", "<|tools_suffix|>", '{~"$name": '),
     _listed(

@@ -89,6 +89,7 @@ TEMPLATES = Group("templates and reasoning", (
          "THINK_BUDGET"),
     Flag("--reasoning-budget-message", "reasoning_budget_message", str, "TEXT",
          env="THINK_BUDGET_MESSAGE"),
+    Flag("--template-date", "template_date", values.day, "YYYY-MM-DD"),
     Flag("--reasoning-effort", "reasoning_effort", str, "LEVEL", env="*"),
     Flag("--reasoning-format", "reasoning_format", choice(*get_args(ReasoningFormat)), "FORMAT",
          env="THINK"),

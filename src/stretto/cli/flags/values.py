@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from datetime import date
 from typing import Any
 
 from stretto.core.settings import Override, Scaled
@@ -59,6 +60,13 @@ def choice(*choices: str) -> Callable[[str], str]:
         return word
 
     return read
+
+
+def day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(f"expected a date as YYYY-MM-DD, not {text!r}") from None
 
 
 def one(text: str) -> list[str]:
