@@ -111,6 +111,8 @@ def test_each_key_opens_the_server_and_has_its_own_prefixes():
         assert ask({}).status_code == ask({"Authorization": "Bearer fig"}).status_code == 401
         assert server.http.get("/props").status_code == 401
         assert server.http.get("/health").json() == {"status": "ok"}
+        for route, status in ("/models", 200), ("/v1/models", 200), ("/v1/models/any", 401):
+            assert server.http.get(route).status_code == status
         keys = [{"Authorization": "Bearer plum"}, {"X-Api-Key": "pear"}, {"X-Api-Key": "plum"}]
         assert [ask(key).json()["timings"]["cache_n"] for key in keys] == [0, 0, 39]
 

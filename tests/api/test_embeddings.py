@@ -91,6 +91,12 @@ def test_white_space_does_not_count_against_the_context(encoder):
     assert np.array_equal(vectors(encoder, "plum" + " " * 50_000), vectors(encoder, "plum"))
 
 
+def test_natively_an_empty_text_is_just_its_frame(encoder):
+    frame = encoder.post("/tokenize", content="", add_special=True)["tokens"]
+    assert encoder.post("/embedding", content="") == encoder.post("/embedding", content=frame)
+    assert "it is empty" in error_of(encoder, "/embedding", content=[])
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

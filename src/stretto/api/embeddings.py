@@ -72,6 +72,8 @@ def openai(call: Call) -> _Response:
         raise RequestError(
             None, "pooling is none, so a text has many vectors; use /embedding, or --pooling mean"
         )
+    if "" in (texts := as_batch(body.input)):  # OpenAI's rule; natively, BOS or CLS is enough
+        raise RequestError(f"input[{texts.index('')}]", "it is empty")
 
     def item(index: int, rows: Floats) -> Json:
         (vector,) = body.finish(rows, pooling).astype("<f4")

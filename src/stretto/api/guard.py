@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stretto.api.errors import error_response
 from stretto.api.wire import HttpError
 
-_KEYLESS_PATHS = ("/health", "/v1/health")
+_KEYLESS_PATHS = ("/health", "/v1/health", "/models", "/v1/models")
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
 
 

@@ -3,12 +3,13 @@
 from datetime import UTC, datetime
 
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.api import slots
 from stretto.api.call import STARTED, Call
+from stretto.api.exchange import off_loop
 from stretto.api.settings_report import generation_settings
 from stretto.api.wire import HttpError, Json, json_response
-from stretto.chat.options import RANDOM_SEED
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError, UnsupportedError
 from stretto.core.version import BUILD
@@ -85,11 +86,19 @@ def _entry(service: Service) -> Json:
     }
 
 
-def props(call: Call) -> Response:
-    service = call.service
+def props(call: Call) -> ASGIApp:
+    """The first call probes the template, which may be slow."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        response = await off_loop(lambda: _props(call.service))
+        await response(scope, receive, send)
+
+    return answer
+
+
+def _props(service: Service) -> Response:
     model, chat, serving = service.model, service.chat, service.serving
     params = generation_settings(service.default_request())
-    params["seed"] = serving.defaults.get("seed", -1) % (RANDOM_SEED + 1)
     for_tools = (
         {"chat_template_tool_use": chat.tool_template_source} if chat.tool_template_source else {}
     )

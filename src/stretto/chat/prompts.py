@@ -36,8 +36,6 @@ class Prompts:
 
     def to_embed(self, field: str, content: Any, limit: int | None = None) -> list[int]:
         """Like a raw prompt, but closed with EOS or SEP if the model wants that."""
-        if content == "":
-            return []
         frame, is_text = self._tokenizer.with_special, isinstance(content, str)
         if limit and is_text:
             content = content[: self._most_characters]
