@@ -89,8 +89,10 @@ class Reply:
     Replies are made by `LLM`. One that nobody refers to any more is cancelled.
     """
 
-    def __init__(self, llm: "LLM", request: Request, parser: ReplyParser | None = None) -> None:
-        self._llm: LLM | None = llm  # keeps the model open until the reply has been read
+    def __init__(
+        self, llm: "OpenModel", request: Request, parser: ReplyParser | None = None
+    ) -> None:
+        self._llm: OpenModel | None = llm  # keeps the model open until the reply has been read
         self._inbox = _Inbox()
         self._transcript = _Transcript(self._inbox, parser)
         self._id = secrets.token_hex(14)
@@ -185,34 +187,10 @@ class _ChatOptions(_LibraryOptions, Conversation):
     pass
 
 
-class LLM:
-    """A model in this process. Any thread may use it.
+class OpenModel:
+    """The library's methods, over a service that it takes charge of."""
 
-    `model` is a GGUF file, a checkpoint's folder or `OWNER/REPOSITORY[:QUANT]`. `chat` and
-    `complete` return at once, so replies that are asked for together are written as one batch.
-    """
-
-    def __init__(
-        self,
-        model: File,
-        *,
-        context: int = EngineSettings.context,
-        parallel: int = EngineSettings.parallel,
-        threads: int = EngineSettings.threads,
-        batch: int = EngineSettings.batch,
-        cache_type_k: str = EngineSettings.cache_type_k,
-        cache_type_v: str = EngineSettings.cache_type_v,
-        cache_ram: int = EngineSettings.cache_ram,
-        pooling: str = EngineSettings.pooling,
-        lora: ScaledFiles = (),
-        control_vectors: ScaledFiles = (),
-        control_vector_layers: tuple[int, int] | None = None,
-    ) -> None:
-        settings = EngineSettings(
-            *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
-            *(pooling, _scaled(lora), _scaled(control_vectors), control_vector_layers),
-        )
-        service = Service.load(locate(os.fspath(model)), settings)
+    def __init__(self, service: Service) -> None:
         self._service: Service | None = service
         self._close = weakref.finalize(self, service.close)
 
@@ -296,6 +274,36 @@ class LLM:
         options = _parsed(_LibraryOptions, given)
         requests = [self._open().request(prompt, options) for prompt in prompts]
         return [Reply(self, request) for request in requests]
+
+
+class LLM(OpenModel):
+    """A model in this process. Any thread may use it.
+
+    `model` is a GGUF file, a checkpoint's folder or `OWNER/REPOSITORY[:QUANT]`. `chat` and
+    `complete` return at once, so replies that are asked for together are written as one batch.
+    """
+
+    def __init__(
+        self,
+        model: File,
+        *,
+        context: int = EngineSettings.context,
+        parallel: int = EngineSettings.parallel,
+        threads: int = EngineSettings.threads,
+        batch: int = EngineSettings.batch,
+        cache_type_k: str = EngineSettings.cache_type_k,
+        cache_type_v: str = EngineSettings.cache_type_v,
+        cache_ram: int = EngineSettings.cache_ram,
+        pooling: str = EngineSettings.pooling,
+        lora: ScaledFiles = (),
+        control_vectors: ScaledFiles = (),
+        control_vector_layers: tuple[int, int] | None = None,
+    ) -> None:
+        settings = EngineSettings(
+            *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
+            *(pooling, _scaled(lora), _scaled(control_vectors), control_vector_layers),
+        )
+        super().__init__(Service.load(locate(os.fspath(model)), settings))
 
 
 def _parsed(kind: type[_Parsed], given: dict[str, Any]) -> _Parsed:

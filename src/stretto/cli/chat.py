@@ -5,26 +5,17 @@ import io
 import re
 import sys
 import time
-import weakref
 from typing import Any
 
 from rich.console import Console
 
-from stretto.chat.service import Service
 from stretto.cli.flags.parser import Given
 from stretto.cli.service import prepare_service
 from stretto.core.errors import ContextExceededError, RequestError
-from stretto.llm import LLM
+from stretto.llm import OpenModel
 
 _HELP = "/clear starts over, /exit or Ctrl-D leaves, Ctrl-C stops a reply, and \\ continues a line."
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-class _Loaded(LLM):
-    """Flags can set more than the library's keywords do."""
-
-    def __init__(self, service: Service) -> None:
-        self._service, self._close = service, weakref.finalize(self, service.close)
 
 
 def run(given: Given) -> None:
@@ -37,7 +28,7 @@ def run(given: Given) -> None:
             stream.reconfigure(errors="replace")
     opening = [{"role": "system", "content": system}] if system else []
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
-    with _Loaded(load_service()) as llm:
+    with OpenModel(load_service()) as llm:
         notes.print(_HELP)
         messages = opening
         while (text := _read_message()) not in (None, "/exit"):
@@ -73,7 +64,7 @@ def _read_message() -> str | None:
     return text.strip()
 
 
-def _answer(llm: LLM, messages: list[Any], notes: Console) -> str:
+def _answer(llm: OpenModel, messages: list[Any], notes: Console) -> str:
     reply, text, started = llm.chat(messages), "", 0.0
     try:
         for piece in reply:
