@@ -1,6 +1,8 @@
 """From a script's flags and variables to settings."""
 
+import subprocess
 from collections import Counter
+from datetime import date
 
 import pytest
 from support.models import TINY
@@ -8,6 +10,7 @@ from support.models import TINY
 from stretto.chat.options import Options
 from stretto.cli.flags.commands import COMMANDS
 from stretto.cli.flags.parser import UsageError, parse
+from stretto.cli.flags.presets import PRESETS
 from stretto.cli.flags.replies import LIMITS, SAMPLING
 from stretto.cli.service import prepare_service
 from stretto.cli.settings import engine_settings, serving_settings
@@ -48,10 +51,12 @@ def test_the_servers_own_flags():
 
 def test_template_and_reasoning_flags():
     line = """--chat-template chatml --chat-template-kwargs {"a":1} --chat-template-kwargs {"b":[]}
-        -rea off --reasoning-effort low --no-prefill-assistant --parallel-tool-calls"""
+        -rea off --reasoning-effort low --no-prefill-assistant --parallel-tool-calls
+        --template-date 2024-02-29"""
     thinking = {"THINK": "none", "THINK_BUDGET": "0", "THINK_BUDGET_MESSAGE": "Enough."}
+    day = date(2024, 2, 29)
     assert serving_settings(given(line, **thinking)).chat == ChatSettings(
-        "chatml", {"a": 1, "b": []}, False, "low", "none", 0, "Enough.", False, True
+        "chatml", {"a": 1, "b": []}, False, "low", "none", 0, "Enough.", False, True, day
     )
 
 
@@ -121,7 +126,7 @@ def test_a_switch_in_each_spelling(line, variables, slots):
 
 
 def test_a_peers_tuning_gets_a_line_each():
-    line = "-ngl 99 -fa on -ub 512 --mlock --fit -mla 3 -rtr --no-warmup -fa --draft-max 8 -np 2"
+    line = "-ngl 99 -fa on -ub 512 -lm dio --fit -mla 3 -rtr --no-warmup -fa --draft-max 8 -np 2"
     found = given(line, THREADS_HTTP="4")
     flags = [word for word in line.split()[:-2] if word.startswith("-")]
     assert [notice.split()[0] for notice in found.notices] == [*flags, "LLAMA_ARG_THREADS_HTTP"]
@@ -131,7 +136,7 @@ def test_a_peers_tuning_gets_a_line_each():
 def test_asking_for_nothing_that_is_missing_passes_in_silence():
     line = """--spec-type none --no-context-shift --context-shift off --no-mmproj --no-webui
         --webui none --cache-reuse 0 -ngl 0 -dev none -ot exps=CPU -gan 1 --jinja -cb -kvu
-        --sleep-idle-seconds -1"""
+        --sleep-idle-seconds -1 --mlock -lm mmap+mlock -lm none"""
     assert given(line).notices == given(UI="false", NO_CONTEXT_SHIFT="1").notices == []
 
 
@@ -159,6 +164,8 @@ def test_a_missing_feature_is_refused_by_name(line):
         ("-j [", {}, "-j: it is not valid JSON"),
         ("--override-kv a=1", {}, "--override-kv: expected KEY=TYPE:VALUE"),
         ("--rope-scale -2", {}, "--rope-scale: must be from"),
+        ("--template-date 2025-02-29", {}, "--template-date: expected a date"),
+        ("--load-mode lock", {}, "--load-mode: expected one of"),
         ("--path absent", {}, "--path: absent is not a folder"),
         ("", {"PORT": "tcp://x"}, "LLAMA_ARG_PORT: expected a whole number"),
         ("", {"ENDPOINT_METRICS": "maybe"}, "LLAMA_ARG_ENDPOINT_METRICS: expected on or off"),
@@ -177,6 +184,31 @@ def test_help_is_short(command, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) < 100
     assert max(map(len, lines)) <= 100
+
+
+def answer(capsys, *arguments):
+    with pytest.raises(SystemExit, match="0"):
+        parse(arguments, {})
+    return capsys.readouterr().out
+
+
+def test_the_license(capsys):
+    assert "MIT" in answer(capsys, "serve", "--license")
+
+
+def test_bash_completes_commands_and_flags(capsys):
+    script = answer(capsys, "--completion-bash")
+    for line, expected in ("stretto se", "serve"), ("stretto serve --ctx-s", "--ctx-size"):
+        asking = f"COMP_WORDS=({line}) COMP_CWORD={line.count(' ')}; _stretto; echo $COMPREPLY"
+        printed = subprocess.check_output(["bash", "-c", script + asking], text=True)
+        assert printed.strip() == expected
+
+
+@pytest.mark.parametrize("preset", [flag.names for flag in PRESETS])
+def test_a_preset_names_a_model_and_yields_to_later_flags(preset):
+    found = parse(["serve", preset, "--port", "1"], {"LLAMA_ARG_MODEL": "x"})
+    assert (found["port"], found["hf_repo"][:9], found.notices) == (1, "ggml-org/", [])
+    assert "model" not in found
 
 
 FILES = {

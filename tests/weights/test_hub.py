@@ -261,3 +261,15 @@ def test_a_failed_download_leaves_nothing(hub, path, cause):
     with pytest.raises(ModelError, match=cause):
         named_by("-mu", f"{hub.url}/{path}")
     assert not [file for file in hub.folder.rglob("*") if file.is_file()]
+
+
+def test_the_cache_list_gives_the_flags_that_name_each_model(hub, capsys):
+    locate_on_hub("maker/quants:Q8_0")
+    converted = locate_on_hub("maker/checkpoint")
+    with pytest.raises(SystemExit, match="0"):
+        parse(["serve", "--cache-list"], {})
+    assert capsys.readouterr().out.splitlines() == [
+        "models in the caches: 2",
+        "-hf maker/quants -hff Q8_0/tiny-Q8_0-00001-of-00002.gguf",
+        f"-m {converted}",
+    ]

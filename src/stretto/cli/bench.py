@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from stretto.backends.cpu import CpuBackend
 from stretto.cli.flags.parser import Given
 from stretto.cli.loading import model_path
+from stretto.cli.locking import lock_if_asked
 from stretto.cli.settings import engine_settings
 from stretto.core.machine import cpu_name
 from stretto.engine.benchmark import measure_all
@@ -26,6 +27,7 @@ _COLUMNS = {
 
 def run(given: Given) -> None:
     model = load_model(model_path(given), engine_settings(given))
+    lock_if_asked(given)
     assert isinstance(model.backend, CpuBackend)
     with Console(stderr=True).status("measuring", refresh_per_second=1):
         results = {

@@ -18,6 +18,10 @@ def model_path(given: Given) -> Path:
     remote = Remote(given.get("hf_token"), given.get("offline", False))
     if "name" in given:
         return locate(given["name"], remote)
+    if "docker_repo" in given:
+        from stretto.weights.registry import locate_in_registry  # its HTTP client loads slowly
+
+        return locate_in_registry(given["docker_repo"], remote)
     if "hf_repo" in given:
         if file := given.get("hf_file") or given.get("model"):
             return locate_hub_file(given["hf_repo"], file, remote)

@@ -11,6 +11,7 @@ from stretto.chat.service import Service
 from stretto.chat.template import ChatTemplate
 from stretto.cli.flags.parser import Given, UsageError
 from stretto.cli.loading import model_path
+from stretto.cli.locking import lock_if_asked
 from stretto.cli.settings import engine_settings, serving_settings
 from stretto.cli.startup import long_lived_objects
 from stretto.core.errors import ModelError, RequestError, first_line
@@ -40,7 +41,9 @@ def prepare_service(given: Given) -> Callable[[], Service]:
     def load() -> Service:
         path = model_path(given)
         with _blaming_flags(given), long_lived_objects():
-            return Service.load(path, engine, serving)
+            service = Service.load(path, engine, serving)
+        lock_if_asked(given)
+        return service
 
     return load
 

@@ -31,7 +31,8 @@ def engine_settings(given: Given) -> EngineSettings:
 def serving_settings(given: Given) -> ServingSettings:
     chat, serving = fields_of(ChatSettings, given), fields_of(ServingSettings, given)
     chat["template_variables"] = dict(given.get("template_variables", ()))
-    aliases = given.get("aliases") or filter(None, [given.get("hf_repo")])
+    repository = given.get("docker_repo") or given.get("hf_repo")
+    aliases = given.get("aliases") or filter(None, [repository])
     serving["aliases"] = tuple(sorted(set(aliases)))
     serving["tags"] = tuple(sorted(set(given.get("tags", ()))))
     serving["verbose"] = given.get("verbosity", 3) > 3

@@ -1,5 +1,6 @@
 """A GGUF at a plain URL."""
 
+import hashlib
 import logging
 import os
 from pathlib import Path, PurePosixPath
@@ -34,32 +35,38 @@ def download_model(url: str, target: Path, remote: Remote) -> Path:
         raise ModelError(f"a split model must keep its numbers, so name it {file_name(url)}")
     for source, name in zip(sources, names, strict=True):
         if not (part := target.with_name(name)).exists():
-            _download(address._replace(path=source).geturl(), part, remote)
+            remote.require_network(_shown(source_url := address._replace(path=source).geturl()))
+            download_file(source_url, part, _authorization(source_url, remote))
     return target
 
 
-def _download(url: str, target: Path, remote: Remote) -> None:
-    address = urlsplit(url)  # the rest of it may be secret
-    shown = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
-    remote.require_network(shown)
-    log.info("downloading %s", shown)
+def download_file(url: str, target: Path, headers: dict[str, str], sha256: str = "") -> None:
+    log.info("downloading %s", shown := _shown(url))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{os.getpid()}.partial")
     try:
         with partial.open("w+b") as file:
-            _fetch(url, shown, file, remote)
+            _fetch(url, shown, file, headers)
             file.seek(0)
             if file.read(len(MAGIC)) != MAGIC:
                 raise ModelError(f"{shown} is not a GGUF file; give the address of the raw file")
+        if sha256:
+            with partial.open("rb") as written:
+                if hashlib.file_digest(written, "sha256").hexdigest() != sha256:
+                    raise ModelError(f"{shown} does not match its checksum; try again")
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _fetch(url: str, shown: str, file: BinaryIO, remote: Remote) -> None:
+def _shown(url: str) -> str:
+    address = urlsplit(url)  # the rest of it may be secret
+    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+
+
+def _fetch(url: str, shown: str, file: BinaryIO, headers: dict[str, str]) -> None:
     import httpx2
 
-    headers = _authorization(url, remote)
     try:
         with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as reply:
             if reply.status_code != 200:

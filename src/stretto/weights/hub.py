@@ -38,18 +38,29 @@ ONLINE = Remote()
 
 def cached_files(repository: str) -> list[dict[str, Path]]:
     """Each local copy of the repository, most likely current first, as paths by file name."""
-    from huggingface_hub import constants
-
-    llama_cache = Path(os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp"))
+    hub_cache, llama_cache = _caches()
     copies = [
         {file.relative_to(snapshot).as_posix(): file for file in snapshot.rglob("*")}
-        for cache in (Path(constants.HF_HUB_CACHE), llama_cache)
+        for cache in (hub_cache, llama_cache)
         for snapshot in _snapshots(cache / f"models--{repository.replace('/', '--')}")
     ]
     # Older releases of llama.cpp kept every file in one folder, as OWNER_REPOSITORY_NAME.
     prefix = f"{repository.replace('/', '_')}_"
     copies.append({file.name.removeprefix(prefix): file for file in llama_cache.glob(f"{prefix}*")})
     return [{name: file for name, file in copy.items() if file.is_file()} for copy in copies]
+
+
+def cached_repositories() -> set[str]:
+    folders = (folder.name for cache in _caches() for folder in cache.glob("models--*--*"))
+    return {name.removeprefix("models--").replace("--", "/", 1) for name in folders}
+
+
+def _caches() -> tuple[Path, Path]:
+    """The Hub's own, and llama.cpp's."""
+    from huggingface_hub import constants
+
+    llama_cache = os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp")
+    return Path(constants.HF_HUB_CACHE), Path(llama_cache)
 
 
 def _snapshots(folder: Path) -> list[Path]:

@@ -4,6 +4,7 @@ from stretto.cli.flags import files
 from stretto.cli.flags.flag import Command, Flag, Group
 from stretto.cli.flags.model import ADAPTERS, ENGINE, MODEL, ROPE, SOURCES
 from stretto.cli.flags.peers import PEERS
+from stretto.cli.flags.presets import PRESETS
 from stretto.cli.flags.replies import LIMITS, SAMPLING, TEMPLATES
 from stretto.cli.flags.server import ACCESS, EMBEDDINGS, LOG, SERVER
 from stretto.cli.flags.values import choice, whole
@@ -28,7 +29,8 @@ _CONVERT = Group("output", (
 
 COMMANDS = {command.name: command for command in (
     Command("serve", "serve a model over HTTP", _NAMED_MODEL,
-            (MODEL, SERVER, ACCESS, ENGINE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG, PEERS),
+            (MODEL, SERVER, ACCESS, ENGINE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG,
+             PEERS._replace(flags=PEERS.flags + PRESETS)),
             needs=SOURCES),
     Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
             (MODEL, _CHAT, ENGINE, *_REPLIES, ADAPTERS, ROPE, LOG, PEERS), needs=SOURCES),

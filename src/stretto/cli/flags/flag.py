@@ -15,6 +15,7 @@ class Flag(NamedTuple):
     env: str = ""  # LLAMA_ARG_ comes before a name unless `=` does; `*` is the flag's own name
     off: str = ""  # the names that turn it off
     adds: bool = False  # it reads a list, which adds to those before it
+    stands_for: str = ""  # the flags that are read in its place
     notice: str = ""  # why it is ignored
     lacks: str = ""  # the missing feature for which it is refused
     harmless: str = ""  # a pattern of the values that get neither notice nor refusal

@@ -16,7 +16,8 @@ def overview(commands: Iterable[Command]) -> str:
     lines = "\n".join(f"  {command.name:<10}{command.summary}" for command in commands)
     return (
         f"usage: stretto COMMAND [FLAG...]\n\nA fast, exact LLM inference server.\n\n{lines}\n\n"
-        "`stretto COMMAND --help` lists a command's flags, and `stretto --version` the version."
+        "`stretto COMMAND --help` lists a command's flags. These print something and exit:\n"
+        "  --version  --license  --cache-list  --completion-bash"
     )
 
 

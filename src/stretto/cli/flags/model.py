@@ -5,9 +5,10 @@ from stretto.cli.flags.flag import Flag, Group
 from stretto.cli.flags.values import between, choice, whole
 from stretto.core.settings import CACHE_TYPES, MOST_THREADS, ROPE_SCALINGS
 
-SOURCES = ("model", "hf_repo", "model_url", "name")
+SOURCES = ("model", "hf_repo", "model_url", "docker_repo", "name")
 
 _cache_type = choice(*CACHE_TYPES)
+_load_mode = choice("auto", "none", "mmap", "mlock", "mmap+mlock", "dio")
 _factor = between(1e-4, 1e4, unset=0)
 _yarn_number = between(1e-4, 1e4, unset=-1)
 
@@ -32,6 +33,7 @@ MODEL = Group("model", (
     Flag("-hf -hfr --hf-repo", "hf_repo", str, "REPO[:QUANT]", "a repository on the Hub", "*"),
     Flag("-hff --hf-file", "hf_file", str, "FILE", "one file of that repository", "*"),
     Flag("-mu --model-url", "model_url", str, "URL", "a GGUF file to download", "*"),
+    Flag("-dr --docker-repo", "docker_repo", str, "NAME[:TAG]", env="*"),
     Flag("-hft --hf-token", "hf_token", str, "TOKEN"),
     Flag("--offline", "offline", env="* =LLAMA_OFFLINE"),
     Flag("-okv --override-kv", "overrides", values.overrides, "KEY=TYPE:VALUE", adds=True),
@@ -45,6 +47,9 @@ ENGINE = Group("engine", (
     Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "beyond one context (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),
     Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", "the same (f16)", "*"),
+    Flag("--mlock", "mlock", env="*"),
+    Flag("-lm --load-mode", "load_mode", _load_mode, "MODE", env="*",
+         notice="weights are always copied into memory", harmless="auto|none|.*mlock"),
 ))
 
 ROPE = Group("positions", (

@@ -10,10 +10,9 @@ from typing import Any
 
 from stretto.cli.flags.commands import COMMANDS
 from stretto.cli.flags.flag import Command, Flag
-from stretto.cli.flags.help import command_help, overview
+from stretto.cli.flags.questions import answer_question
 from stretto.cli.flags.values import boolean
 from stretto.core.errors import StrettoError
-from stretto.core.version import BUILD
 
 _LOOKS_LIKE_A_FLAG = re.compile(r"--?[A-Za-z]")
 
@@ -38,7 +37,8 @@ class Given(dict[str, Any]):
                 raise UsageError(f"{spelling}: {error}") from None
             self[flag.key] = [*self.get(flag.key, ()), *value] if flag.adds else value
             self.spellings[flag.key] = spelling
-        elif not re.fullmatch(flag.harmless, words[0].strip(), re.IGNORECASE):
+        has_remark = flag.lacks or flag.notice
+        if has_remark and not re.fullmatch(flag.harmless, words[0].strip(), re.IGNORECASE):
             if flag.lacks:
                 raise UsageError(f"{spelling}: this version of Stretto lacks {flag.lacks}")
             self.notices.append(f"{spelling} is ignored: {flag.notice}")
@@ -46,7 +46,7 @@ class Given(dict[str, Any]):
 
 def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Given:
     name, *rest = arguments or [""]
-    _answer_question(name, None)
+    answer_question(name, None)
     if name not in COMMANDS:
         raise UsageError(f"name a command: {', '.join(COMMANDS)}; see `stretto --help`")
     command, given = COMMANDS[name], Given(name)
@@ -63,27 +63,18 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Given:
     return given
 
 
-def _answer_question(word: str, command: Command | None) -> None:
-    if word in ("-h", "--help", "--usage"):
-        print(command_help(command) if command else overview(COMMANDS.values()))
-    elif word == "--version":
-        print(BUILD)
-    else:
-        return
-    raise SystemExit(0)
-
-
 def _read_arguments(command: Command, rest: deque[str], given: Given) -> Iterator[Flag]:
     known = {name: flag for flag in command.flags for name in f"{flag.names} {flag.off}".split()}
     while rest:
-        _answer_question(word := rest.popleft(), command)
+        answer_question(word := rest.popleft(), command)
         name, joined, value = word.partition("=")
         name = name.replace("_", "-") if name.startswith("--") else name
         if flag := known.get(name):
-            if name in flag.off.split() and joined:
+            if joined and (name in flag.off.split() or flag.stands_for):
                 raise UsageError(f"{name} takes no value")
             words = ["off"] if name in flag.off.split() else _words(flag, name, rest, value, joined)
             given.take(flag, name, words)
+            rest.extendleft(reversed(flag.stands_for.split()))
             yield flag
         elif command.operand and command.operand not in given and not word.startswith("-"):
             given[command.operand] = word

@@ -49,11 +49,11 @@ _IGNORED = (
         --prio-batch N; --poll-batch N""",
     ),
     *_ignored(
-        "weights are always copied into memory, and are not locked there",
-        """-lm --load-mode MODE $*; --mlock $*; --mmap !--no-mmap $*; --defer-experts;
+        "weights are always copied into memory",
+        """--mmap !--no-mmap $*; --defer-experts;
         -dio --direct-io !-ndio !--no-direct-io $DIO; -thp --transparent-huge-pages;
         --prefetch-experts; --prefetch-experts-threads N""",
-        unless="auto|none|off",
+        unless="off",
     ),
     *_ignored(
         "requests always share one pool and one batch",
@@ -135,7 +135,6 @@ _LACKING = (
     *_lacking("saved slots", "--slot-save-path FOLDER"),
     *_lacking("a disk cache", "--cache-dir FOLDER; --cache-disk MIB", unless="0"),
     *_lacking("reply memory", "--reply-memory"),
-    *_lacking("a pinned date for templates", "--template-date DATE"),
     *_lacking(
         "context shift",
         "--context-shift [MODE] !--no-context-shift $*; --cache-reuse N $*",
@@ -148,14 +147,15 @@ _LACKING = (
         -hfd -hfrd --hf-repo-draft --spec-draft-hf REPO $HFD_REPO SPEC_DRAFT_HF_REPO;
         -mtp --multi-token-prediction !-no-mtp !--no-multi-token-prediction; --spec-default;
         --spec-stage STAGE; -lcs --lookup-cache-static FILE; -lcd --lookup-cache-dynamic FILE;
-        --suffix-corpus FILE""",
+        --suffix-corpus FILE; --fim-qwen-7b-spec; --fim-qwen-14b-spec""",
         unless="none|off",
     ),
     *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
     *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
     *_lacking(
         "image and audio input",
-        "-mm --mmproj FILE $*; -mmu --mmproj-url URL $*; --media-path FOLDER",
+        """-mm --mmproj FILE $*; -mmu --mmproj-url URL $*; --media-path FOLDER;
+        --vision-gemma-4b-default; --vision-gemma-12b-default""",
     ),
     *_lacking("context paging", "--kvflash N; --kvflash-policy POLICY; --kvflash-tau X"),
     *_lacking(
@@ -182,15 +182,7 @@ _LACKING = (
     *_lacking("router mode", "--models-dir FOLDER $*; --models-preset FILE $*"),
     *_lacking("sleeping when idle", "--sleep-idle-seconds N", unless="-1"),
     *_lacking("serving from several machines", "--rpc HOSTS $*"),
-    *_lacking("Docker Hub as a source of models", "-dr --docker-repo REPO $*"),
     *_lacking("expiring logit biases", "--expiring-logit-bias-file FILE"),
-    *_lacking(
-        "presets, so name the model with -hf",
-        """--embd-gemma-default; --fim-qwen-1.5b-default; --fim-qwen-3b-default;
-        --fim-qwen-7b-default; --fim-qwen-7b-spec; --fim-qwen-14b-spec; --fim-qwen-30b-default;
-        --gpt-oss-20b-default; --gpt-oss-120b-default; --vision-gemma-4b-default;
-        --vision-gemma-12b-default""",
-    ),
 )
 
 PEERS = Group("", (*_IGNORED, *_LACKING))
