@@ -4,6 +4,7 @@ import pytest
 from support.fixtures import converted
 from support.models import TINY
 
+from stretto.chat.options import Options
 from stretto.chat.service import Service
 from stretto.core.constraints import Reasoning
 from stretto.core.errors import RequestError
@@ -109,6 +110,24 @@ def test_a_regex_that_cannot_be_run_is_refused(write, pattern):
         write(banned_regex=[pattern])
 
 
-def test_a_regex_that_takes_too_long_ends_its_request(act, letters):
+@pytest.mark.parametrize(
+    "pattern", [r"(a|aa|a?a)+(?!\1?)", r"(\w|\w\w)+!", r"key=(?:[x-z]|xx)+$", r"(?:ab|a|b|ba)+c"]
+)
+def test_a_regex_that_can_take_too_long_is_refused_before_the_reply(service, pattern):
+    trigger = {"grammar_lazy": True, "grammar_triggers": [{"type": 2, "value": pattern}]}
+    for given in {"banned_regex": [pattern]}, {"regex": "a", **trigger}:
+        with pytest.raises(RequestError, match=r"^(banned_regex|grammar_triggers): .* ms a token"):
+            service.request([5], Options.parse(given))
+
+
+def test_usual_regexes_pass_the_probe(service):
+    usual = [r"\bnot (?:just|only) .{1,80}, but", r"(\b\w+\b)\s+\1", r"[\s\S]*?(<a>\s*\{)[\s\S]*"]
+    usual += [r"(\w+\s+){3,}end", r".*a.*b", r"[^\]]+\]", *(rf"word{n}\s+\w+" for n in range(250))]
+    service.request([5], Options.parse({"banned_regex": usual}))
+
+
+def test_a_regex_that_takes_too_long_on_the_reply_alone_ends_its_request(act, letters, service):
+    options = {"banned_regex": [r"\d\s\d(a|aa|a?a)+(?!\1?)"], "banbuffer_size": 100}
+    service.request([5], Options.parse(options))
     with pytest.raises(RequestError, match="ms a token"):
-        act(letters("a" * 90), banned_regex=[r"(a|aa|a?a)+(?!\1?)"], banbuffer_size=100)
+        act(letters("1 1" + "a" * 90), **options)

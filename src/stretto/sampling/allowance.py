@@ -25,5 +25,8 @@ class Allowance:
         self._left -= time.thread_time() - began
 
     def exceeded(self, field: str) -> RequestError:
-        limit = f"{self._per_token * 1000:g} ms a token"
-        return RequestError(field, f"matching it takes more than {limit}; simplify it")
+        return RequestError(field, too_slow(self._per_token))
+
+
+def too_slow(per_token: float) -> str:
+    return f"matching it takes more than {per_token * 1000:g} ms a token; simplify it"

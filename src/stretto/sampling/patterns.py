@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 
 import regex
 
@@ -15,6 +16,15 @@ RESERVE_SECONDS = 0.25
 SECONDS_PER_TOKEN = 0.01
 
 _REPEAT = re.compile(r"\{\s*([0-9]+)|\)\s*\+")
+# Repeats, flags and named classes; a set, with its first member; a run of literals
+_SYNTAX = re.compile(
+    r"\{[0-9,]*\}|\(\?(?:P?<\w+>|[\w-]*[:)]|<?[=!>])|\\[pP]\{\w*\}|\\\w"
+    r"|\[\^?(?:\\\w|\\?(?P<member>.))(?:\\.|[^\]\\])*+\]?"
+    r"|(?P<word>(?:\\\W|[^\\\[(){}|*+?.^$])++)",
+    re.DOTALL,
+)
+_USUAL = ("a", "A", "0", " ", "\n", ".", "a ")
+_PROBED_WORDS, _PROBE_LENGTH = 8, 96
 
 Pattern = regex.Pattern[str]
 Match = regex.Match[str]
@@ -26,9 +36,31 @@ def compiled(field: str, patterns: Sequence[str], caseless: bool = False) -> lis
         raise RequestError(field, f"with repeats written out, it passes {MOST_UNROLLED} characters")
     try:
         flags = regex.IGNORECASE if caseless else 0
-        return [regex.compile(pattern, flags, cache_pattern=False) for pattern in patterns]
+        found = [regex.compile(pattern, flags, cache_pattern=False) for pattern in patterns]
     except Exception as error:  # its parser fails on odd input in many ways besides regex.error
         raise RequestError(field, f"not a valid regex: {first_line(error)}") from None
+    searcher = Searcher()
+    for texts in zip_longest(*map(_hard_texts, patterns), fillvalue=""):
+        searcher.note_token()
+        for pattern, text in zip(found, texts, strict=True):
+            searcher.first(field, pattern, text)
+    return found
+
+
+def _hard_texts(pattern: str) -> Iterator[str]:
+    """Backtracking explodes on a run of what a repeat accepts, before something that it does not.
+
+    So each text leads into the pattern with its first literals, and then repeats a piece of it.
+    """
+    pieces = (found["word"] or found["member"] for found in _SYNTAX.finditer(pattern))
+    words = [re.sub(r"\\(.)", r"\1", piece)[:_PROBE_LENGTH] for piece in pieces if piece]
+    runs = [(lead, unit) for lead in ("", *words[:1]) for unit in _USUAL]
+    for index, word in enumerate(words[:_PROBED_WORDS]):
+        lead = "".join(words[:index])
+        runs += (lead, word), (lead + word, word[-1]), ("", word)
+    for lead, unit in dict.fromkeys(runs):
+        # The last literal is there too, or a search for it would settle the matter at once.
+        yield f"{lead}{unit * (_PROBE_LENGTH // len(unit))}\0\n{''.join(words[-1:])}\0"
 
 
 def _unrolled(pattern: str) -> int:
