@@ -14,8 +14,11 @@ from support.chat import Chatter, assistant, parts_of, read, tool, user
 from stretto.chat.parts import Answer, Arguments, Call
 from stretto.chat.replies.formats import CALL_FORMATS
 from stretto.chat.replies.grammar import reply_grammar
+from stretto.chat.replies.shapes import first_literal
 from stretto.chat.template import CHATML
 from stretto.core.errors import RequestError
+from stretto.sampling.grammar import Parser
+from stretto.sampling.guide import Guide, Phase
 
 FORMATS = {form.name: form for form in CALL_FORMATS}
 TEXT = {"type": "string"}
@@ -46,6 +49,9 @@ THINKER = "{# <think> </think> #}" + CHATML
 
 every_format = pytest.mark.parametrize("name", FORMATS)
 every_vocabulary = pytest.mark.parametrize("control", [False, True], ids=["text", "control"])
+every_tagged = pytest.mark.parametrize(
+    "name", ["qwen-xml", "seed-xml", "glm-xml", "dsml-tool-calls"]
+)
 every_syntax = pytest.mark.parametrize(
     "name", ["json-in-tags", "qwen-xml", "glm-xml", "dsml-tool-calls", "gemma"]
 )
@@ -56,8 +62,8 @@ def chatter(control=False, template=CHATML):
     return Chatter(template, control)
 
 
-def turn_in(name, control=False, tools=TOOLS, **fields):
-    model = chatter(control)
+def turn_in(name, control=False, tools=TOOLS, template=CHATML, **fields):
+    model = chatter(control, template)
     turn = model.turn(tools=tools, **{"parallel_tool_calls": True, **fields})
     expected = replace(turn.expected, calls=FORMATS[name])
     tags = model.tokenizer.control_tokens
@@ -92,8 +98,8 @@ def test_an_opened_call_is_held_to_its_schema(name, choice):
     assert not allows({"text": "a"})
 
 
-@pytest.mark.parametrize("name", ["qwen-xml", "glm-xml", "gemma"])
-def test_arguments_outside_json_come_in_any_order_but_once(name):
+@every_syntax
+def test_arguments_come_in_any_order_but_once(name):
     turn, allows = turn_in(name), chatter().allows
     reply = spelled(name, ("write", {"line": 1, "text": "a", "path": "b"}))
     assert allows(turn, reply)
@@ -303,28 +309,196 @@ def test_a_call_after_code_that_was_left_open_is_recovered():
     assert read(turn_in("json-in-tags"), f"```sh\nls\n{CALLED}") == ("", "```sh\nls", CALLS)
 
 
-@pytest.mark.parametrize("name", ["qwen-xml", "seed-xml", "glm-xml", "dsml-tool-calls"])
-@pytest.mark.parametrize("text", ["a\nTAG\nb", 's = "TAG"', "TAG.", "TAG\n  <p>TAG\n </p>"])
-def test_a_string_may_hold_its_closing_tag(name, text):
+@every_tagged
+@every_vocabulary
+@pytest.mark.parametrize(
+    "text", ["a\nTAG\nb", 's = "TAG"', "TAG", "TAG\n  <p>TAG\n </p>", "TAG\n<p>TAG</a>TAG<a>TAG\n"]
+)
+def test_a_string_may_hold_its_closing_tag(name, control, text):
     text = text.replace("TAG", FORMATS[name].arguments.closing)
-    turn = turn_in(name, tools=[tool("f", ["a"], a=TEXT, b=TEXT)])
+    turn = turn_in(name, control, [tool("f", ["a"], a=TEXT, b=TEXT)])
     for keys in ("a", "ab", "ba"):
         calls = [("f", dict.fromkeys(keys, text))]
+        assert chatter(control).allows(turn, spelled(name, *calls))
+        assert control or read(turn, spelled(name, *calls))[2] == calls
+    for keys in ("b", "ac", "abc"):
+        assert not chatter(control).allows(turn, spelled(name, ("f", dict.fromkeys(keys, text))))
+
+
+@every_tagged
+@pytest.mark.parametrize("limit", [{"maxLength": 40}, {"minLength": 1}, {"pattern": "^x"}], ids=str)
+def test_a_limited_string_may_hold_its_closing_tag(name, limit):
+    limited = {"anyOf": [TEXT | limit, {"type": "null"}]}
+    turn = turn_in(name, tools=[tool("f", ["b"], a=limited, b=TEXT | limit)])
+    text = f"x{FORMATS[name].arguments.closing}"
+    for calls in ([("f", {"a": text, "b": f"{text}\ny"})], [("f", {"b": text, "a": None})]):
         assert chatter().allows(turn, spelled(name, *calls))
         assert read(turn, spelled(name, *calls))[2] == calls
-    for keys in ("b", "ac", "abc"):
-        assert not chatter().allows(turn, spelled(name, ("f", dict.fromkeys(keys, text))))
 
 
-@pytest.mark.parametrize("name", ["qwen-xml", "seed-xml", "glm-xml", "dsml-tool-calls"])
-def test_a_string_may_end_in_its_closing_tag_unless_a_required_argument_is_missing(name):
-    turn = turn_in(name, tools=[tool("f", ["a"], a=TEXT, b=TEXT)])
-    closing = FORMATS[name].arguments.closing
-    calls = [("f", {"a": closing, "b": closing})]
-    assert chatter().allows(turn, spelled(name, *calls))
-    assert read(turn, spelled(name, *calls))[2] == calls
-    # A second `</` looks like the end of the call, which has to be refused before it is written.
-    assert not chatter().allows(turn, spelled(name, ("f", {"b": closing, "a": ""})))
+@pytest.mark.parametrize("name", ["qwen-xml", "glm-xml", "gemma"])
+@pytest.mark.parametrize("limit", [{}, {"minLength": 5, "pattern": "[a-z]"}], ids=str)
+def test_masks_in_a_long_counted_string_stay_within_the_limits(name, limit):
+    turn = turn_in(name, tools=[tool("f", a=TEXT | {"maxLength": 1000} | limit)])
+    parser = Parser(turn.grammar, chatter().tokenizer)
+    for token in chatter().tokenizer.encode(spelled(name, ("f", {"a": "a </parameter> b"}))):
+        assert parser.mask()[token]
+        parser.accept([token])
+
+
+@every_tagged
+@every_vocabulary
+def test_a_false_start_after_a_string_is_no_part_of_it(name, control):
+    form, calls = FORMATS[name], [("f", {"b": "1", "a": "2"})]
+    turn = turn_in(name, control, [tool("f", ["a"], a=TEXT, b=TEXT)])
+    closing = form.arguments.closing
+    first, second, rest = spelled(name, *calls).split(closing)
+    end, go_on = first_literal(form.tail), first_literal(form.arguments.opening)
+    reply = f"{first}{closing}\n{end}{second}{closing}\n{go_on}{rest}"
+    assert chatter(control).allows(turn, reply)
+    assert read(turn, reply) == ("", "", calls)
+    for length in range(len(first), len(reply)):
+        assert not any(isinstance(p, Answer) for p in parts_of(turn, [reply[:length]], False))
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_slash_may_be_written_as_an_escape(choice):
+    turn, reply = (
+        turn_in("json-in-tags", tool_choice=choice),
+        CALLED.replace('"a"', r'"\/a\\\/\\/"'),
+    )
+    assert chatter().allows(turn, reply)
+    assert read(turn, reply)[2] == [("write", {"path": r"/a\/\/"})]
+    assert not chatter().allows(turn, CALLED.replace("</", r"<\/"))
+
+
+def test_a_start_tag_in_a_string_opens_no_reasoning():
+    model = chatter(template=THINKER)
+    turn = model.turn(tools=TOOLS, tool_choice="required", thinking_budget_tokens=0)
+    guide = Guide(turn.grammar, turn.reasoning, model.tokenizer)
+    for token in model.tokenizer.encode(CALLED.replace('"a"', '"<think>a"')):
+        assert not guide.forced()
+        guide.make(guide.move(token))
+
+
+@every_syntax
+def test_nested_arguments_come_in_any_order_but_once(name):
+    edit = {"properties": {"old": TEXT, "new": TEXT, "count": {"type": "integer"}}}
+    edits = {"type": "array", "items": {"$ref": "#/$defs/edit"}, "maxItems": 2}
+    declared = tool("f", ["path"], path=TEXT, edits={"anyOf": [edits, {"type": "null"}]})
+    declared["function"]["parameters"]["$defs"] = {"edit": edit | {"required": ["old"]}}
+    turn, one = turn_in(name, tools=[declared]), {"count": 1, "new": "b", "old": "a"}
+    for value, fits in [([one], True), (None, True), ([{"new": "b"}], False), ([one] * 3, False)]:
+        assert chatter().allows(turn, spelled(name, ("f", {"edits": value, "path": "p"}))) == fits
+    twice = spelled(name, ("f", {"edits": [one], "path": "p"})).replace("new", "old")
+    assert not chatter().allows(turn, twice)
+
+
+@every_syntax
+def test_an_open_object_takes_other_keys_and_still_holds_its_own(name):
+    declared = tool("f", a={"type": "integer"}, b=TEXT)
+    declared["function"]["parameters"]["additionalProperties"] = True
+    turn = turn_in(name, tools=[declared])
+    for arguments in ({}, {"c": 1}, {"b": "x", "a": 1, "ab": [1]}):
+        assert chatter().allows(turn, spelled(name, ("f", arguments)))
+    if name == "json-in-tags":
+        assert not chatter().allows(turn, spelled(name, ("f", {"a": "x"})))
+
+
+@every_syntax
+@pytest.mark.parametrize("keyword", ["oneOf", "anyOf", "allOf", "if"])
+def test_properties_combine_with_those_of_branches(name, keyword):
+    code = {"properties": {"code": TEXT}, "required": ["code"]}
+    size = {"properties": {"size": {"type": "integer"}}}
+    parts = {"if": {"required": ["path"]}, "then": code, "else": size}
+    declared = tool("f", ["path"], path=TEXT)
+    declared["function"]["parameters"] |= parts if keyword == "if" else {keyword: [code, size]}
+    turn = turn_in(name, tools=[declared])
+    for arguments in ({"code": "12", "path": "a"}, {"path": "a", "size": 1, "code": "12"}):
+        assert chatter().allows(turn, spelled(name, ("f", arguments)))
+        assert read(turn, spelled(name, ("f", arguments)))[2] == [("f", arguments)]
+    for wrong in ({"code": "1"}, {"path": "a", "code": "1", "size": "x"}):
+        assert not chatter().allows(turn, spelled(name, ("f", wrong)))
+
+
+def test_json_arguments_fit_one_branch():
+    declared = tool("f", a=TEXT, b=TEXT)
+    declared["function"]["parameters"]["oneOf"] = [{"required": [key]} for key in "ab"]
+    turn = turn_in("json-in-tags", tools=[declared])
+    for arguments in ({"a": ""}, {"b": ""}, {}):
+        reply = spelled("json-in-tags", ("f", arguments))
+        assert chatter().allows(turn, reply) == bool(arguments)
+
+
+@pytest.mark.parametrize("name", [name for name, form in FORMATS.items() if form.marker])
+@every_vocabulary
+def test_a_marker_that_no_call_follows_is_prose(name, control):
+    turn, marker = turn_in(name, control), FORMATS[name].marker
+    prose = f"{marker} opens a call. Write {marker}...</x>, or {marker}{{...}} or {marker}\n- so."
+    reply = f"{prose} {spelled(name, *CALLS)}"
+    assert read(turn, prose) == ("", prose, [])
+    assert read(turn, reply) == ("", prose, CALLS)
+    assert chatter(control).allows(turn, reply)
+    assert not chatter(control).allows(turn, reply.replace("path", "route"))
+
+
+def test_a_marker_on_its_own_line_opens_a_call():
+    model, turn = chatter(), turn_in("json-in-tags")
+    guide = Guide(turn.grammar, turn.reasoning, model.tokenizer)
+    for token in model.tokenizer.encode("So:\n<tool_call>\n"):
+        guide.make(guide.move(token))
+    assert not guide.move(model.tokenizer.encode("No")[0])
+
+
+@pytest.mark.parametrize("form", [f"```xml\n{CALLED}\n```", f"```\n{CALLED}", 'write(path="a")'])
+def test_a_call_that_is_announced_as_an_example_is_text(form):
+    turn = turn_in("json-in-tags")
+    for words in (
+        "For example:",
+        "Use it, e.g. so:",
+        "**Example:**",
+        "A call would look like this:",
+    ):
+        assert read(turn, f"{words}\n\n{form}") == ("", f"{words}\n\n{form}", [])
+    for words in ("I will write an example.txt:", "That was an example. Now:"):
+        assert read(turn, f"{words}\n{form}") == ("", words, CALLS)
+
+
+def test_the_trigger_keeps_only_the_end_of_a_reply_and_still_knows_its_code():
+    model, turn = chatter(), turn_in("json-in-tags")
+    code = f"```\n{f'{CALLED} ' * 50}\n```\n"
+    guide = Guide(turn.grammar, turn.reasoning, model.tokenizer)
+    for token in model.tokenizer.encode(code):
+        guide.make(guide.move(token))
+        assert guide.place.phase is Phase.WAITING
+        assert len(guide.place.seen.text) < 1100 < len(code)
+    assert model.allows(turn, code + CALLED)
+    assert not model.allows(turn, code + CALLED.replace("path", "route"))
+
+
+@every_syntax
+@every_vocabulary
+@pytest.mark.parametrize("choice", ["required", {"function": {"name": "write"}}], ids=str)
+def test_a_required_call_may_end_unclosed_reasoning(name, control, choice):
+    model, called = chatter(control, THINKER), spelled(name, *CALLS)
+    turn = turn_in(name, control, template=THINKER, tool_choice=choice)
+
+    def ends(thought):
+        """Whether the model may stop there. If not, it gets the end tag."""
+        guide = Guide(turn.grammar, turn.reasoning, model.tokenizer)
+        for token in model.tokenizer.encode(f"<think>{thought}"):
+            guide.make(guide.move(token))
+        forced = guide.forced(model.tokenizer.eos)
+        assert bool(guide.move(model.tokenizer.eos)) != bool(forced)
+        assert not forced or forced[0] == guide.thinking.closing[0]
+        return not forced
+
+    for thought in ("Go.", f"Is it {called}? Yes."):
+        assert ends(f"{thought}\n{called}")
+        assert control or read(turn, f"<think>{thought}\n{called}") == (thought, "", CALLS)
+    broken = called[: called.index("path") + 4]
+    for thought in ("Go.", f"{called} No.", called.replace("path", "text"), broken + called):
+        assert not ends(thought)
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,18 @@ def test_a_bad_grammar_is_refused_by_name(write, field, value, words):
     assert "\n" not in str(caught.value)
 
 
+def test_a_limit_that_a_reply_would_soon_meet_is_met_before_it(tokenizer):
+    pairs = " | ".join(f"r{first} r{second}" for first in range(145) for second in range(145))
+    rules = "".join(f'r{n}: "(" r{n} ")" | "{n}"\n' for n in range(145))
+    grammar = f'%llguidance {{}}\nstart: "§§§§" "§§§§" pair\npair: {pairs}\n{rules}'
+    with pytest.raises(RequestError, match="a reply could not go on"):
+        Parser(Grammar("gbnf", grammar), tokenizer)
+
+
+def test_a_schema_takes_an_escaped_slash(act, letters):
+    assert act(letters(r'"a\/b"'), json_schema={"type": "string"}).text == r'"a\/b"'
+
+
 def lazy(grammar, kind, value):
     return {
         "grammar": grammar,

@@ -8,7 +8,7 @@ from stretto.api.wire import Json
 from stretto.core.constraints import Bans, Grammar, Reasoning
 from stretto.engine.messages import Request
 
-_TRIGGER_TYPES = {"token": 0, "word": 1, "search": 2, "match": 3}
+_TRIGGER_TYPES = {"token": 0, "word": 1, "search": 2, "prose": 2, "match": 3}
 
 
 def generation_settings(

@@ -5,9 +5,12 @@ from typing import Literal, NamedTuple
 
 
 class Trigger(NamedTuple):
-    """A token id, a word, a regex found anywhere, or one that matches all the output so far."""
+    """A token id, a word, a regex found anywhere, or one that matches all the output so far.
 
-    kind: Literal["token", "word", "search", "match"]
+    `prose` is a regex of our own, over bytes. Its match is short, and counts only outside code.
+    """
+
+    kind: Literal["token", "word", "search", "match", "prose"]
     value: int | str
 
 
@@ -22,6 +25,8 @@ class Grammar:
     spares_reasoning: bool = False  # it neither constrains reasoning nor is triggered by it
     is_for_calls: bool = False  # stop strings do not apply while it holds
     field: str = "grammar"  # of the request, for errors
+    # A lazy grammar for calls. Reasoning that ends in them may end the reply without being closed.
+    in_reasoning: "Grammar | None" = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Grammars of every kind, compiled by llguidance, and the parser that follows a reply."""
 
+import random
 import re
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from stretto.core.constraints import Grammar
 from stretto.core.errors import RequestError
-from stretto.sampling.allowance import Allowance
+from stretto.sampling.allowance import Allowance, too_slow
 from stretto.sampling.depth import check_lark
 from stretto.sampling.gbnf import gbnf_to_lark
 from stretto.sampling.lexicon import lexicon_of
@@ -19,6 +21,8 @@ from stretto.weights.tokenizer import Tokenizer
 
 MOST_CHARACTERS = 2**20
 SECONDS_PER_TOKEN, RESERVE_SECONDS = 0.1, 1.0  # for masks
+_PROBED_TOKENS, _PROBE_SECONDS = 48, 0.25
+_ESCAPE = re.compile(rb"\\(.)")
 
 Mask = NDArray[np.bool_]
 
@@ -43,28 +47,47 @@ class Parser:
             raise RequestError(self._field, f"it may nest at most {MOST_NESTING} deep") from None
         except ValueError as error:
             raise RequestError(self._field, _one_line(str(error))) from None
+        self._has_json = grammar.kind in ("json_schema", "lark")
         self._matcher = self._start.deep_copy()
         self._mask: Mask | None = None
         self._allowance = Allowance(SECONDS_PER_TOKEN, RESERVE_SECONDS)
         self.read: list[int] = []
 
+    @property
+    def is_whole(self) -> bool:
+        return self._matcher.is_accepting()
+
     def allows(self, token: int) -> bool:
         if token in self._tokenizer.end_tokens:  # only the mask knows those that a rule names
-            return self._matcher.is_accepting() or bool(self.mask()[token])
+            return self.is_whole or bool(self.mask()[token])
         return self.allows_all([token])
 
     def allows_all(self, tokens: Sequence[int]) -> bool:
         return not tokens or self._matcher.validate_tokens(list(tokens)) == len(tokens)
 
+    def respelt(self, token: int) -> list[int] | None:
+        """Tokens that it can read for one with JSON's escaped slash, which llguidance lacks."""
+        if not (self._has_json and b"/" in (piece := self._tokenizer.piece(token))):
+            return None
+        backslashes = 0
+        for earlier in map(self._tokenizer.piece, reversed(self.read)):
+            backslashes += len(earlier) - len(rest := earlier.rstrip(b"\\"))
+            if rest:
+                break
+        begun = b"\\" * (backslashes % 2)
+        text = _ESCAPE.sub(lambda m: rb"\u002f" if m[1] == b"/" else m[0], begun + piece)
+        if text == begun + piece:
+            return None
+        tokens = lexicon_of(self._tokenizer).spell(text[len(begun) :])
+        return tokens if tokens and self.allows_all(tokens) else None
+
     def mask(self) -> Mask:
         """Must not be changed."""
         if self._mask is None:
             with self._allowance.spending(self._field):
-                bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+                bits = self._matcher.compute_bitmask()
             self._check()
-            self._mask = np.unpackbits(bits, count=len(self._tokenizer), bitorder="little").view(
-                np.bool_
-            )
+            self._mask = _unpacked(bits, self._tokenizer)
         return self._mask
 
     def accept(self, tokens: Sequence[int]) -> None:
@@ -97,7 +120,32 @@ def _compiled(tokenizer: Tokenizer, kind: str, text: str) -> LLMatcher:
     matcher.compute_bitmask()  # finds a grammar that matches nothing
     if matcher.is_error():
         raise ValueError(matcher.get_error())
+    if kind != "lark":  # a tool is never refused for its schema
+        _probe(matcher.deep_copy(), tokenizer)
     return matcher
+
+
+def _probe(matcher: LLMatcher, tokenizer: Tokenizer) -> None:
+    """Writes the beginning of a reply at random, to meet a limit before a stream has begun."""
+    draw, began = random.Random(0), time.thread_time()
+    for count in range(1, _PROBED_TOKENS + 1):
+        allowed = _unpacked(matcher.compute_bitmask(), tokenizer)
+        allowed[list(tokenizer.end_tokens)] = False
+        if (tokens := np.flatnonzero(allowed)).size:
+            matcher.consume_token(int(tokens[draw.randrange(tokens.size)]))
+        if matcher.is_error():
+            if "NoExtension" in (error := matcher.get_error()):
+                return  # a dead end is no limit, and a model may never go there
+            raise ValueError(f"a reply could not go on under it: {error}")
+        if (spent := time.thread_time() - began) > RESERVE_SECONDS + count * SECONDS_PER_TOKEN:
+            raise ValueError(too_slow(SECONDS_PER_TOKEN))
+        if not tokens.size or _PROBE_SECONDS < spent < count * SECONDS_PER_TOKEN:
+            return
+
+
+def _unpacked(bits: bytes, tokenizer: Tokenizer) -> Mask:
+    packed = np.frombuffer(bits, np.uint8)
+    return np.unpackbits(packed, count=len(tokenizer), bitorder="little").view(np.bool_)
 
 
 def _as_lark(tokenizer: Tokenizer, kind: str, text: str) -> str:
@@ -112,6 +160,10 @@ def _as_lark(tokenizer: Tokenizer, kind: str, text: str) -> str:
 
 def _one_line(error: str) -> str:
     """Without the quotations of the Lark text, which the caller may never have seen."""
-    error = re.sub(r"^(at )?\d+\(\d+\): ", "", re.split(r"\n +\d+ \||<non-verbose/>", error)[0])
+    if "symbols.len()" in error:  # an assertion, not one of its limits
+        return "it is too large: it may compile to at most 65,000 symbols"
+    error = re.sub(
+        r"^(at )?\d+\(\d+\): ", "", re.split(r"\n +\d+ \||<non-verbose/>|<backtrace>", error)[0]
+    )
     error = re.sub(r"(?s)regex parse error:.*\nerror:", "in a regex:", error)
     return " ".join(error.replace("NoExtensionBias", "no text matches it").split())[:300]

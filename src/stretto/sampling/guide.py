@@ -9,8 +9,11 @@ from stretto.core.constraints import Grammar, Reasoning
 from stretto.sampling.grammar import Mask, Parser
 from stretto.sampling.lexicon import lexicon_of
 from stretto.sampling.reasoning import Thinking, Thought
-from stretto.sampling.triggers import Triggers
+from stretto.sampling.stray_calls import StrayCalls
+from stretto.sampling.triggers import Seen, Triggers
 from stretto.weights.tokenizer import Tokenizer
+
+_MOST_BEFORE_REASONING = 64  # tokens of white space and of the start tag
 
 
 class Phase(Enum):
@@ -38,9 +41,10 @@ class Place(NamedTuple):
 
     phase: Phase
     thought: Thought
-    text: bytes = b""  # in which a trigger or the start tag is looked for
+    text: bytes = b""  # in which the start tag is looked for
     unread: _Unread | None = None
     parsed: int = 0  # tokens that the parser has read
+    seen: Seen = Seen()  # in which a trigger is looked for
 
 
 class Move(NamedTuple):
@@ -59,6 +63,9 @@ class Guide:
         self.thinking = Thinking(reasoning or Reasoning("", ()), tokenizer)
         self._spares = bool(grammar and grammar.spares_reasoning and reasoning)
         self._shields = bool(grammar and grammar.is_for_calls)
+        self._is_ours = bool(grammar and grammar.kind == "lark")
+        inner = grammar and grammar.in_reasoning
+        self._stray_calls = StrayCalls(inner, tokenizer) if inner else None
         phase = Phase.ABSENT
         if grammar:
             self._parser, self._triggers = Parser(grammar, tokenizer), Triggers(grammar.triggers)
@@ -71,8 +78,8 @@ class Guide:
     def forced(self, drawn: int = -1) -> tuple[int, Move] | None:
         """The token that must come instead of the one that was drawn, if any."""
         tokens = self.thinking.forced(self.place.thought)
-        if not tokens and self.place.phase is Phase.SPARING and drawn in self._tokenizer.end_tokens:
-            tokens = self.thinking.closing  # the grammar is still owed its answer
+        if not tokens and drawn in self._tokenizer.end_tokens and self._owes_answer():
+            tokens = self.thinking.closing
         if not tokens or not (move := self.move(tokens[0])):
             return None
         place = move.place._replace(thought=move.place.thought._replace(forced=tokens[1:]))
@@ -82,8 +89,7 @@ class Guide:
         """None if the token is not allowed. Nothing changes until the move is made."""
         place, piece = self.place, self._tokenizer.piece(token)
         phase = place.phase
-        may_open = not (self._spares and phase in (Phase.HOLDING, Phase.PAUSING))
-        thought, outside = self.thinking.after(place.thought, piece, may_open)
+        thought, outside = self.thinking.after(place.thought, piece, self._may_open())
         answer = len(
             outside.lstrip() if place.thought.inside or place.thought.is_fresh else outside
         )
@@ -103,6 +109,10 @@ class Guide:
                 return self._while_opening(token, thought, held)
         if self._parser.allows(token):
             return Move(Place(Phase.HOLDING, thought), [token], held)
+        if feed := self._parser.respelt(token):
+            return Move(Place(Phase.HOLDING, thought), feed, held)
+        if token in self._tokenizer.end_tokens and self._ends_in_calls():
+            return Move(place, [], 0)
         if phase is Phase.PAUSING and piece.isspace():
             return Move(Place(Phase.HOLDING, thought), [], 0)
         return None
@@ -130,8 +140,8 @@ class Guide:
         place, piece = self.place, self._tokenizer.piece(refused)
         match place.phase:
             case Phase.WAITING if not (self._spares and place.thought.inside):
-                start = self._triggers.find(place.text, refused, piece) or 0
-                feed = self._readable(_from(place.unread, len(place.text) - start))
+                start = self._triggers.find(place.seen, refused, piece) or 0
+                feed = self._readable(_from(place.unread, len(place.seen.text) - start))
                 self.make(Move(Place(Phase.HOLDING, place.thought), feed or [], 0))
             case Phase.WAITING | Phase.SPARING:  # it went on past the end tag, the wrong way
                 return self._only(self._spell(piece[:1]) or [])
@@ -143,6 +153,27 @@ class Guide:
                 return self._parser.mask() | self._only(tag if len(tag) == 1 else [])
         return self._parser.mask()
 
+    def _may_open(self) -> bool:
+        """Whether a start tag would be one, rather than text in a call or an answer."""
+        if self.place.phase not in (Phase.HOLDING, Phase.PAUSING):
+            return True
+        if self._spares or not self._is_ours:
+            return not self._spares
+        if len(self._parser.read) > _MOST_BEFORE_REASONING:
+            return False
+        text = b"".join(map(self._tokenizer.piece, self._parser.read)).lstrip()
+        return self.thinking.start[:-1].startswith(text)
+
+    def _owes_answer(self) -> bool:
+        """Whether the reply is in reasoning that it must close before it may end."""
+        if self._stray_calls and self.place.thought.inside:
+            return not self._ends_in_calls()
+        return self.place.phase is Phase.SPARING
+
+    def _ends_in_calls(self) -> bool:
+        calls = self._stray_calls
+        return bool(calls and self.place.thought.inside and calls.end(self._parser.read))
+
     def _while_waiting(
         self, token: int, thought: Thought, outside: bytes, answer: int
     ) -> Move | None:
@@ -151,13 +182,15 @@ class Guide:
             return Move(Place(Phase.WAITING, thought), [], 0)
         whole = token if not self._spares or outside == piece else None
         piece = outside if whole is None else piece
-        text, unread = place.text + piece, _Unread(place.unread, whole, piece)
-        start = self._triggers.find(place.text, -1 if whole is None else token, piece)
+        unread = _Unread(place.unread, whole, piece)
+        start = self._triggers.find(place.seen, -1 if whole is None else token, piece)
         if start is None:
-            return Move(Place(Phase.WAITING, thought, text, unread), [], answer)
-        if (feed := self._readable(_from(unread, len(text) - start))) is not None:
+            seen = self._triggers.after(place.seen, piece)
+            return Move(Place(Phase.WAITING, thought, unread=unread, seen=seen), [], answer)
+        written = len(place.seen.text) - start
+        if (feed := self._readable(_from(unread, written + len(piece)))) is not None:
             return Move(Place(Phase.HOLDING, thought), feed, 0 if self._shields else answer)
-        if self._readable(_from(place.unread, len(place.text) - start)) is not None:
+        if self._readable(_from(place.unread, written)) is not None:
             return None
         # What is already written does not fit the grammar, so this trigger was a false alarm.
         return Move(Place(Phase.WAITING, thought), [], answer)

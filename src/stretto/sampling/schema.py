@@ -11,14 +11,14 @@ from stretto.sampling.depth import LARK_LITERAL, check_schema
 MOST_NESTING = 100  # of JSON objects and arrays
 MOST_PROPERTIES = 1000  # of one object; the time to compile grows with its square
 MOST_SUBSCHEMAS = 10_000
+JSON_SPACE = r"[ ]|\r?\n[ \t]{0,32}"  # unbounded, it is a place where a model can stay for ever
 
 _OPTIONS = {
     "lenient": True,  # keywords and formats that it cannot enforce are ignored
     "coerce_one_of": True,
     # Without this, a model that escapes a letter is steered to a control character.
     "json_allow_general_unicode_escapes": True,
-    # Unbounded, it is a place where a model can stay for ever.
-    "whitespace_pattern": r" |\r?\n[ \t]{0,32}",
+    "whitespace_pattern": JSON_SPACE,
 }
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _CHILDREN = ("items", "prefixItems", "additionalItems", "additionalProperties")

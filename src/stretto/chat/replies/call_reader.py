@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from stretto.chat.parts import Arguments, Call, Part
-from stretto.chat.replies import schemas
+from stretto.chat.replies import objects, schemas
 from stretto.chat.replies.formats import CallFormat, Json, Tagged, to_json
 from stretto.chat.replies.json_reader import JsonReader, escaped, read_raw
 from stretto.chat.replies.scanner import AHEAD, Reading, Scanner
@@ -14,7 +14,8 @@ from stretto.chat.replies.values import typed
 
 Tools = Mapping[str, Schema]  # the parameters of each, by name
 
-_ANY_NAME = r"[\w.-]{1,256}"
+NAME_START = "[A-Za-z0-9_]"
+_ANY_NAME = NAME_START + r"[\w.-]{0,255}"
 _BEGINNINGS = {
     "number": "-?[0-9]",
     "boolean": "[Tt]rue|[Ff]alse",
@@ -77,11 +78,19 @@ class CallReader:
         self, syntax: Tagged, schema: Schema | None, write: Callable[[str], None]
     ) -> Reading[bool]:
         scanner, root = self._scanner, schema or {}
-        opening, before, is_whole = as_regex(syntax.opening), "", True
-        declared = schemas.properties(schemas.resolved(root, root))
+        before, is_whole = "", True
+        parameters = objects.flattened(root, root)
+        declared, missing = schemas.properties(parameters), set(schemas.required(parameters))
+        # After a sequel that the schema rules out, the grammar forces the other one.
+        go_on, end = (
+            SPACE + re.escape(first_literal(s)) for s in (syntax.opening, self._form.tail)
+        )
+        opening, surplus = as_regex(syntax.opening), f"{go_on}{AHEAD}{end}"
+        reopening = f"(?:{end})?{opening}"
         write("{")
-        while is_whole and (found := (yield from scanner.take(opening))):
+        while is_whole and (found := (yield from scanner.take(reopening if missing else opening))):
             write(f"{before}{to_json(found['key'])}: ")
+            missing.discard(found["key"])
             before = ", "
             own = declared.get(found["key"])
             types, strings = schemas.types(own, root), schemas.listed_strings(own, root)
@@ -90,7 +99,9 @@ class CallReader:
             if syntax.padding:
                 yield from scanner.take(re.escape(syntax.padding))
             is_whole = yield from self._value(syntax, types, strings, write)
-        scanner.drop_unfinished(opening)
+        yield from scanner.take(surplus)
+        scanner.drop_unfinished(reopening if missing and scanner.was_cut else opening)
+        scanner.drop_unfinished(surplus)
         if not scanner.was_cut or (yield from scanner.peek()):
             write("}")
         return is_whole

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from stretto.chat.replies.argument_rules import arguments_rule
-from stretto.chat.replies.call_reader import any_name
-from stretto.chat.replies.code_spans import outside_code
-from stretto.chat.replies.lark import Lark, compiles, json_rule, schema_text, string
+from stretto.chat.replies.call_reader import NAME_START, any_name
+from stretto.chat.replies.lark import ANYTHING, Lark, compiles, json_rule, schema_text, string
 from stretto.chat.replies.parser import Expected
 from stretto.chat.replies.shapes import as_regex
 from stretto.core.constraints import Grammar, Trigger
+
+_MOST_IN_ANY_ORDER = 256  # tools; the rules for more take seconds to compile
 
 
 def reply_grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Grammar | None:
@@ -20,41 +21,43 @@ def reply_grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Gram
             return None
         if expected.style is None:
             return Grammar("json_schema", schema_text(expected.schema), field="response_format")
-    grammar = _grammar(expected, control_tokens)
-    if not expected.tools or compiles(grammar.text):
-        return grammar
     # Schemas that each compile may be too much together.
-    return _grammar(replace(expected, tools={name: {} for name in expected.tools}), control_tokens)
+    for is_brief in (False, True)[len(expected.tools) > _MOST_IN_ANY_ORDER :]:
+        grammar = _grammar(expected, control_tokens, is_brief)
+        if not expected.tools or compiles(grammar.text):
+            return grammar
+    unchecked = replace(expected, tools={name: {} for name in expected.tools})
+    return _grammar(unchecked, control_tokens, True)
 
 
-def _grammar(expected: Expected, control_tokens: Mapping[str, int]) -> Grammar:
+def _grammar(expected: Expected, control_tokens: Mapping[str, int], is_brief: bool) -> Grammar:
     lark, form, style = Lark(control_tokens), expected.calls, expected.style
+    calls = _calls(lark, expected, is_brief) if expected.tools else ""
     if expected.opened_call:
-        return Grammar("lark", lark.text(_calls(lark, expected)), is_for_calls=True, field="tools")
-    if expected.schema is None and not expected.must_call:
-        calls = _calls(lark, expected)
-        return Grammar(
-            "lark",
-            lark.text(calls if form.marker else f"/\\s*/ {calls}"),
-            (_trigger(expected),),
-            spares_reasoning=True,
-            is_for_calls=True,
-            field="tools",
-        )
+        return Grammar("lark", lark.text(calls), is_for_calls=True, field="tools")
+    lazy = None
+    if expected.tools:
+        text = lark.text(calls if form.marker else f"/\\s*/ {calls}")
+        triggers = (_trigger(expected),)
+        lazy = Grammar("lark", text, triggers, True, is_for_calls=True, field="tools")
+        if expected.schema is None and not expected.must_call:
+            return lazy
 
     is_answering = expected.is_begun and not expected.is_thinking
     answer_start = lark.literal(style.answer_start) if style and not is_answering else ""
     options = []
     if expected.tools:
         lead = lark.shape(form.lead) if form.lead else answer_start
-        options.append(f"{lead} {_calls(lark, expected)}")
+        options.append(f"{lead} {calls}")
     if expected.schema is not None and not expected.must_call:
         options.append(f"{answer_start} {lark.rule(json_rule(expected.schema))}")
+    may_reason = style and (expected.is_thinking or expected.may_think)
     return Grammar(
         "lark",
         lark.text(f"{_reasoning(lark, expected)} ({' | '.join(options)})"),
         is_for_calls=expected.must_call,
         field="tools" if expected.must_call else "response_format",
+        in_reasoning=lazy if may_reason and form.marker else None,
     )
 
 
@@ -63,18 +66,23 @@ def _reasoning(lark: Lark, expected: Expected) -> str:
     if not (style := expected.style) or not (expected.is_thinking or expected.may_think):
         return "SPACE?"
     rest = f"{lark.until(style.end)} {lark.literal(style.resume) or 'SPACE?'}"
+    # A call may stand in reasoning, but no lexeme holds its control tokens.
+    tags = lark.any_control(" ".join(expected.calls.shapes))
+    if expected.tools and tags and not style.resume:
+        rest = f"({lark.terminal(ANYTHING)}? {tags})* {rest}"
     if expected.is_thinking:
         return rest
     return f"{'' if style.resume else 'SPACE?'} ({lark.literal(style.start)} {rest})?"
 
 
-def _calls(lark: Lark, expected: Expected) -> str:
+def _calls(lark: Lark, expected: Expected, is_brief: bool) -> str:
     form = expected.calls
     # What all heads share comes first, or the parser would carry every tool through it.
     before, _, after = form.head.partition("$name")
     call = lark.rule(
         "\n  | ".join(
-            f"{string(name)} {lark.shape(after)} {arguments_rule(lark, form, schema)}"
+            f"{string(name)} {lark.shape(after)} "
+            + arguments_rule(lark, form, schema, is_brief=is_brief)
             for name, schema in expected.tools.items()
         )
     )
@@ -86,9 +94,12 @@ def _calls(lark: Lark, expected: Expected) -> str:
 
 def _trigger(expected: Expected) -> Trigger:
     form = expected.calls
-    if form.marker:
-        return Trigger("search", outside_code(form.marker))
-    # Bare JSON is a call only at the start of the answer, and once it names a tool.
     before, _, after = form.head.partition("$name")
+    if form.marker:
+        # Prose may name a marker, so it counts on a line of its own, or when a call's head follows.
+        initials = sorted({re.escape(name[0]) for name in expected.tools})
+        head = f"{as_regex(form.opening + before)}(?:{'|'.join([NAME_START, *initials])})"
+        return Trigger("prose", rf"(?<![^\n]){re.escape(form.marker)}\n|{head}")
+    # Bare JSON is a call only at the start of the answer, and once it names a tool.
     head = f"{as_regex(before)}(?:{any_name(expected.tools)}){re.escape(after[0])}"
-    return Trigger("search", rf"\A\s*{head}")
+    return Trigger("prose", rf"\A\s*{head}")

@@ -11,9 +11,9 @@ from llguidance import LLMatcher
 from stretto.chat.replies.shapes import atoms
 from stretto.core.text import well_formed
 from stretto.sampling.grammar import MOST_CHARACTERS
-from stretto.sampling.schema import with_prepared_schemas
+from stretto.sampling.schema import JSON_SPACE, with_prepared_schemas
 
-_SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes it for ever
+SHORT_SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes it for ever
 _NOTATION = {" ": "SPACE?", "«": "(", "»": ")?", "$id": "/[A-Za-z0-9]{1,32}/"}
 # Without this, a model that writes `\u00e9` for a letter is steered to a control character.
 _ESCAPES = {"x-guidance": {"json_allow_general_unicode_escapes": True}}
@@ -57,8 +57,9 @@ class Lark:
         self._control_tokens = control_tokens
         texts = sorted(control_tokens, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, texts)) or '(?!)'})")
-        self._lines = [f"SPACE: /{_SPACE}/"]
+        self._lines = [f"SPACE: /{SHORT_SPACE}/", f"GAP: /{JSON_SPACE}/"]
         self._names: dict[tuple[str, str], str] = {}
+        self._terminals: dict[str, str] = {}
         self._count = 0
 
     def text(self, start: str) -> str:
@@ -77,8 +78,19 @@ class Lark:
             self.define(name + options, body)
         return self._names[body, options]
 
+    def terminal(self, body: str) -> str:
+        if body not in self._terminals:
+            name = self._terminals[body] = self.new_name().upper()
+            self.define(name, body)
+        return self._terminals[body]
+
     def has_control(self, fixed: str) -> bool:
         return bool(self._control.search(fixed))
+
+    def any_control(self, fixed: str) -> str:
+        """Any one of the control tokens in the text; nothing if it has none."""
+        tokens = sorted({self._control_tokens[text] for text in self._control.findall(fixed)})
+        return f"<[{','.join(map(str, tokens))}]>" if tokens else ""
 
     def literal(self, fixed: str, before: str = "") -> str:
         """`before` is only text, whatever it holds."""
@@ -101,6 +113,4 @@ class Lark:
         lexeme = f"({body}) {string(text)}" if text else body
         if len(pieces) == 1:
             return self.rule(lexeme, "[lazy]")
-        terminal = self.new_name().upper()
-        self.define(terminal, lexeme)
-        return f"{terminal} {self.literal(ending[len(text) :])}"
+        return f"{self.terminal(lexeme)} {self.literal(ending[len(text) :])}"

@@ -6,12 +6,14 @@ from itertools import groupby
 
 from stretto.chat.parts import Answer, Call, Part, Thought
 from stretto.chat.replies.call_reader import CallReader, Tools
-from stretto.chat.replies.code_spans import CodeSpans
 from stretto.chat.replies.formats import JSON_IN_TAGS, CallFormat, ReplyStyle
 from stretto.chat.replies.json_reader import BLANK
 from stretto.chat.replies.recovery import Recovery
 from stretto.chat.replies.scanner import Reading, Scanner
 from stretto.chat.replies.shapes import as_regex
+from stretto.core.code_spans import CodeSpans
+
+_RECENT = 256  # characters, for the sentence that introduces a call
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class ReplyParser:
         self._parts: list[Part] = []
         self._blanks: list[str] = []  # white space is held, since before a tag it is no text
         self._skips_blanks = False
-        self._code = CodeSpans()
+        self._code, self._recent = CodeSpans(), ""
         self._starts_line = self._starts_answer = not expected.is_begun
 
         calls, tools, style = expected.calls, expected.tools, expected.style
@@ -101,15 +103,15 @@ class ReplyParser:
                 if aloud:
                     self._write(Answer, style.end)
                 break
-            yield from self._text(kind)
+            yield from self._text(kind, is_thought=True)
         self._drop_blanks(and_following=not aloud)
         self._starts_line = self._starts_answer = True
-        self._code = CodeSpans()
+        self._code, self._recent = CodeSpans(), ""
 
     def _blank(self) -> Reading[bool]:
         if blank := (yield from self._scanner.take_some(BLANK)):
             self._starts_line |= "\n" in blank
-            self._code.feed(blank)
+            self._note(blank)
             if not self._skips_blanks:
                 self._blanks.append(blank)
         return bool(blank)
@@ -137,16 +139,17 @@ class ReplyParser:
         self._starts_line, self._starts_answer = True, False
         return True
 
-    def _text(self, kind: type[Answer | Thought]) -> Reading[None]:
+    def _text(self, kind: type[Answer | Thought], *, is_thought: bool = False) -> Reading[None]:
         """Some text, unless it turns out to be a call that ends the reply."""
         scanner, recovery, text = self._scanner, self._recovery, ""
-        if recovery and not (self._expected.schema and kind is Answer):
+        if recovery and not (self._expected.schema and not is_thought):
             may_begin = self._starts_line or (yield from scanner.peek()) in recovery.firsts
             if may_begin:
                 found = yield from recovery.read(
                     starts_line=self._starts_line,
                     starts_answer=self._starts_answer,
                     is_in_code=self._code.is_open,
+                    after="" if is_thought else self._recent,
                 )
                 if isinstance(found, list):
                     self._drop_blanks(and_following=True)
@@ -158,12 +161,15 @@ class ReplyParser:
         )
 
     def _write(self, kind: type[Answer | Thought], text: str) -> None:
-        self._code.feed(text)
+        self._note(text)
         shown = text.rstrip(" \t\r\n")
         self._parts.append(kind("".join(self._blanks) + shown))
         self._blanks = [text[len(shown) :]]
         self._starts_line = "\n" in self._blanks[0]
         self._skips_blanks = self._starts_answer = False
+
+    def _note(self, text: str) -> None:
+        self._code, self._recent = self._code.after(text), (self._recent + text)[-_RECENT:]
 
     def _drop_blanks(self, *, and_following: bool) -> None:
         self._blanks, self._skips_blanks = [], and_following

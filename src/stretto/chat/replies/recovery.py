@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from stretto.chat.parts import Arguments, Call, Part
-from stretto.chat.replies import formats, schemas
+from stretto.chat.replies import formats, objects, schemas
 from stretto.chat.replies.call_reader import CallReader, Tools, any_name
 from stretto.chat.replies.formats import CallFormat, to_json
 from stretto.chat.replies.json_reader import BLANK, JsonReader
@@ -30,6 +30,18 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _CALL_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "type", "id")
 _OBJECT = rf'(?:\[{SPACE})?\{{{SPACE}"(?:{"|".join(_CALL_KEYS)})"'
 _UNQUOTED = re.compile(r"""[^()"'\\]+""")
+_SENTENCE_END = re.compile(r"(?<!e\.g)[.!?]\s|\n")
+_EXAMPLE = re.compile(
+    r"\b(?:(?:for|an) example(?![\w/-]|\.\w)|for instance\b|e\.g\.|examples?(?: calls?| usage)?\W*$"
+    r"|(?:would|could|might) (?:look|be)\b|looks? like(?: this| so)?\W*$"
+    r"|you (?:can|could|would|might) (?:call|write|use|send)\b)",
+    re.IGNORECASE,
+)
+
+
+def _announces_example(text: str) -> bool:
+    """By its last sentence. The form of an example is that of a call, so only words can tell."""
+    return bool(_EXAMPLE.search(_SENTENCE_END.split(text.rstrip())[-1]))
 
 
 class Recovery:
@@ -48,9 +60,12 @@ class Recovery:
         self.firsts = "".join(first for first, _ in self._readers)
 
     def read(
-        self, *, starts_line: bool, starts_answer: bool, is_in_code: bool
+        self, *, starts_line: bool, starts_answer: bool, is_in_code: bool, after: str
     ) -> Reading[list[Part] | str]:
-        """The calls that end the reply from here, or else the text that was read to find out."""
+        """The calls that end the reply from here, or else the text that was read to find out.
+
+        They come `after` this text, which may say that they are only an example.
+        """
         scanner = self._scanner
         record = scanner.record = []
         parts: list[Part] = []
@@ -66,7 +81,8 @@ class Recovery:
                 elif is_closed:
                     break
                 if not (yield from scanner.peek()):
-                    return "".join(record) if scanner.was_cut else parts
+                    is_text = scanner.was_cut or _announces_example(after)
+                    return "".join(record) if is_text else parts
                 if is_closed:
                     break
                 starts_line = True
@@ -148,7 +164,8 @@ class Recovery:
         return (str(name), arguments) if is_call else None
 
     def _as_arguments(self, value: Any) -> tuple[str, Any] | None:
-        [(name, schema)] = self._tools.items()
+        [(name, root)] = self._tools.items()
+        schema = objects.flattened(root, root)
         if not (isinstance(value, dict) and value):
             return None
         fits = set(schemas.required(schema)) <= value.keys() <= schemas.properties(schema).keys()
