@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.scripted import call, scripted_server
 
+from stretto.api.custom_tools import FreeText
 from stretto.api.responses import store
-from stretto.api.responses.tools import FreeText
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 READ = {"name": "read", "description": "Reads a file", "parameters": SCHEMA}

@@ -17,7 +17,7 @@ FOLDER = Path(__file__).parents[2] / "build/agents"
 TASK = "Change plum to pear in jam.txt."
 
 CODEX_CONFIG = """
-model = "scripted"
+model = "{model}"
 model_provider = "stretto"
 check_for_update_on_startup = false
 
@@ -59,7 +59,7 @@ def file(tmp_path):
 
 def run_agent(server, file, command, variables, replies):
     """The agent has a scratch home, a dummy key, and nothing of our environment."""
-    prompts = []
+    prompts, grammars = [], []
 
     def script(prompt):
         if TASK not in prompt or "Tools:" not in prompt:  # a side job, such as a title
@@ -69,7 +69,14 @@ def run_agent(server, file, command, variables, replies):
 
     server.backend.script, usages = script, []
     status = server.service.engine.status
-    status.end = lambda g, end=status.end: (usages.append((g.request.prompt, g.usage())), end(g))
+
+    def note_end(generation, end=status.end):
+        request = generation.request
+        usages.append((request.prompt, generation.usage()))
+        grammars.extend([request.grammar.text] if request.grammar else [])
+        end(generation)
+
+    status.end = note_end
     path = os.pathsep.join([str(Path(shutil.which("node")).parent), os.defpath])
     result = subprocess.run(
         [*command, TASK],
@@ -84,6 +91,8 @@ def run_agent(server, file, command, variables, replies):
     assert "It is pear now." in result.stdout
     assert file.read_text() == "pear jam, lot 4711\n", prompts[-1][-2000:]
     assert len(prompts) == 3
+    if "*** Begin Patch" in replies[1]:  # its grammar was enforced
+        assert any(r"Begin\\x{20}Patch" in grammar for grammar in grammars)
     assert "lot 4711" in prompts[1]
     assert "x-anthropic-billing-header" not in prompts[0]
     turns = [
@@ -121,15 +130,34 @@ def test_claude_code(programs, file):
         run_agent(server, file, command, variables, replies)
 
 
-def test_codex(programs, file):
+PATCH = """\
+*** Begin Patch
+*** Update File: jam.txt
+@@
+-plum jam, lot 4711
++pear jam, lot 4711
+*** End Patch
+"""
+
+
+# Codex offers its custom tool, which has a grammar, only to models that it knows.
+@pytest.mark.parametrize(
+    ("model", "edit"),
+    [
+        ("scripted", call("exec_command", '{"cmd": "sed -i s/plum/pear/ jam.txt"}')),
+        ("gpt-5.5", call("apply_patch", json.dumps({"input": PATCH}))),
+    ],
+    ids=["shell", "patch"],
+)
+def test_codex(programs, file, model, edit):
     replies = [
         "<think>First I read it.</think>" + call("exec_command", '{"cmd": "cat jam.txt"}'),
-        "Now the edit." + call("exec_command", '{"cmd": "sed -i s/plum/pear/ jam.txt"}'),
+        "Now the edit." + edit,
         "It is pear now.",
     ]
     with scripted_server() as server:
         (settings := file.parents[1] / "home/.codex").mkdir()
-        (settings / "config.toml").write_text(CODEX_CONFIG.format(url=server.url))
+        (settings / "config.toml").write_text(CODEX_CONFIG.format(url=server.url, model=model))
         command = (
             programs / "codex",
             "exec",

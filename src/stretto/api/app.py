@@ -36,6 +36,7 @@ _GET: dict[str, Handler] = {
     "/lora-adapters": adapters.loras,
     "/control-vectors": adapters.vectors,
     "[/v1]/responses/{id}": responses.retrieve,
+    "[/v1]/responses/{id}/input_items": responses.input_items,
 }
 _DELETE: dict[str, Handler] = {"[/v1]/responses/{id}": responses.delete}
 _POST: dict[str, Handler] = {

@@ -4,16 +4,18 @@ import json
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from stretto.api.bodies import GenerationBody
 from stretto.api.call import Call
+from stretto.api.custom_tools import CustomFunction
 from stretto.api.wire import Json
-from stretto.chat.conversation import Conversation
+from stretto.chat.conversation import MOST_TOOLS, Conversation
 from stretto.chat.options import MOST_LOGPROBS
 from stretto.chat.service import Service
 from stretto.chat.turn import Turn
 from stretto.core.errors import RequestError
+from stretto.core.fields import describe
 from stretto.engine.messages import Request
 
 Alternatives = Annotated[int, Field(ge=0, le=MOST_LOGPROBS)]
@@ -35,6 +37,22 @@ class ChatBody(GenerationBody, Conversation):
                 kept = (_unbilled(message) for message in messages)
                 return given | {"messages": [message for message in kept if message != _GONE]}
         return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_custom_tools(cls, given: Any) -> Any:
+        match given:
+            case {"tools": list(tools)} if len(tools) <= MOST_TOOLS:
+                functions = [_as_function(tool, index) for index, tool in enumerate(tools)]
+                return given | {
+                    "tools": functions,
+                    "tool_choice": _chosen(given.get("tool_choice")),
+                }
+        return given
+
+    @property
+    def custom_tools(self) -> set[str]:
+        return {each.name for each in self.declared_functions() if isinstance(each, CustomFunction)}
 
     @property
     def alternatives(self) -> int | None:
@@ -64,6 +82,28 @@ def text_part(value: Any) -> Json:
     """What is not text reaches the model as JSON."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return {"type": "text", "text": text}
+
+
+def _as_function(tool: Any, index: int) -> Any:
+    match tool:
+        case {"type": "custom"}:
+            try:
+                return {"function": CustomFunction.model_validate(tool.get("custom"))}
+            except ValidationError as error:
+                field, problem = describe(error)
+                place = f"tools[{index}].custom.{field}".removesuffix(".body")
+                raise RequestError(place, problem) from None
+    return tool
+
+
+def _chosen(choice: Any) -> Any:
+    """With custom tools named as functions are."""
+    match choice:
+        case {"type": "custom", "custom": named}:
+            return {"type": "function", "function": named}
+        case {"allowed_tools": {"tools": list(tools)} as allowed}:
+            return choice | {"allowed_tools": allowed | {"tools": [*map(_chosen, tools)]}}
+    return choice
 
 
 _GONE = object()

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -27,6 +28,10 @@ _STREAM_HEADERS = [
 ]
 
 
+def exhaust(steps: Iterable[object]) -> None:
+    deque(steps, maxlen=0)
+
+
 class Dialect(ABC):
     """How a route writes one call's events. `index` is the number of a request in the call."""
 
@@ -37,6 +42,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def chunks(self, index: int, update: Update) -> Iterable[Frame]: ...
+
+    def collect(self, index: int, update: Update) -> None:
+        """In place of `chunks`, for a reply that is not streamed."""
+        exhaust(self.chunks(index, update))
 
     def closing(self) -> Iterable[Frame]:
         return ()
@@ -49,7 +58,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def whole(self) -> Any:
-        """The reply that is not streamed, once all events have passed through `chunks`."""
+        """The reply that is not streamed, once all events have passed through `collect`."""
 
 
 class GenerationResponse:
@@ -90,7 +99,7 @@ class GenerationResponse:
     async def _collect(self, scope: Scope, receive: Receive, send: Send) -> None:
         def whole() -> Any:
             for index, update in self._collected:
-                list(self._dialect.chunks(index, update))
+                self._dialect.collect(index, update)
             return json_response(self._dialect.whole())
 
         for _ in self._requests:

@@ -13,7 +13,7 @@ from stretto.core.text import well_formed
 from stretto.engine.messages import Finished, Token
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     kind: Literal["thought", "answer", "call"]
     index: int

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from stretto.api.anthropic.request import translate
 from stretto.api.call import Call
 from stretto.api.errors import anthropic_error
-from stretto.api.generation import Dialect, GenerationResponse, Update
+from stretto.api.generation import Dialect, GenerationResponse, Update, exhaust
 from stretto.api.transcript import Block, Change, Transcript
 from stretto.api.wire import Json, json_response, new_id
 from stretto.chat.turn import Turn
@@ -62,14 +62,15 @@ class _Messages(Dialect):
             for change in self._transcript.read(update):
                 yield from _events(change)
         if isinstance(update, Finished):
-            reason, counts = _STOP_REASONS.get(update.reason, "max_tokens"), update.usage
-            if update.finish_reason == "stop" and self._transcript.calls:
-                reason = "tool_use"
-            stop = {"stop_reason": reason, "stop_sequence": update.stop_text or None}
-            usage = _usage(counts.prompt_tokens, counts.cached_tokens, counts.reply_tokens)
-            self._message |= stop | {"usage": usage}
-            yield {"type": "message_delta", "delta": stop, "usage": usage}
+            stop = self._finish(update)
+            yield {"type": "message_delta", "delta": stop, "usage": self._message["usage"]}
             yield {"type": "message_stop"}
+
+    def collect(self, index: int, update: Update) -> None:
+        if isinstance(update, Token | Finished):
+            exhaust(self._transcript.read(update))
+        if isinstance(update, Finished):
+            self._finish(update)
 
     def keep_alive(self) -> Json:
         return {"type": "ping"}
@@ -79,6 +80,15 @@ class _Messages(Dialect):
 
     def whole(self) -> Json:
         return self._message | {"content": [_content(block) for block in self._transcript.blocks]}
+
+    def _finish(self, ending: Finished) -> Json:
+        reason, counts = _STOP_REASONS.get(ending.reason, "max_tokens"), ending.usage
+        if ending.finish_reason == "stop" and self._transcript.calls:
+            reason = "tool_use"
+        stop = {"stop_reason": reason, "stop_sequence": ending.stop_text or None}
+        usage = _usage(counts.prompt_tokens, counts.cached_tokens, counts.reply_tokens)
+        self._message |= stop | {"usage": usage}
+        return stop
 
 
 def _usage(prompt: int, cached: int, written: int) -> Json:

@@ -7,7 +7,8 @@ from starlette.responses import Response
 
 from stretto.api.call import Call
 from stretto.api.conversing import ChatBody
-from stretto.api.generation import GenerationResponse, Update
+from stretto.api.custom_tools import FreeText
+from stretto.api.generation import GenerationResponse, Update, exhaust
 from stretto.api.openai.envelope import Completion
 from stretto.api.reports import probabilities
 from stretto.api.transcript import Block, Change, Transcript
@@ -65,6 +66,12 @@ class _Chat(Completion):
         self._transcripts = [Transcript(turn) for _ in requests]
         self._is_legacy = bool(body.functions and not body.tools)
         self._echo = turn.prefill if body.echo else ""
+        self._custom_tools, self._inputs = body.custom_tools, [FreeText() for _ in requests]
+
+    def collect(self, index: int, update: Update) -> None:
+        super().collect(index, update)
+        if isinstance(update, Token | Finished):
+            exhaust(self._transcripts[index].read(update))
 
     def opening(self) -> Iterator[Json]:
         for index in range(len(self._requests)):
@@ -77,11 +84,11 @@ class _Chat(Completion):
             yield {"delta": {}}
             return
         transcript = self._transcripts[index]
-        deltas = [self._shaped(_delta(transcript, change)) for change in transcript.read(update)]
+        deltas = [self._shaped(self._delta(index, change)) for change in transcript.read(update)]
         entries: list[Json] = [{"delta": delta} for delta in deltas if delta]
         if isinstance(update, Finished):
             entries.append({"delta": {}, "finish_reason": self._finish_reason(index)})
-        elif self._reports_logprobs and self._body.stream:
+        elif self._reports_logprobs:
             entries = entries or [{"delta": {}}]
             entries[0]["logprobs"] = {"content": probabilities([update], self._tokenizer)}
         yield from entries
@@ -94,7 +101,7 @@ class _Chat(Completion):
         if calls := transcript.calls:
             message |= {
                 "content": message["content"] or None,
-                "tool_calls": [_call(c, c.text) for c in calls],
+                "tool_calls": [self._call(c, self._whole_text(c)) for c in calls],
             }
         entry = {"message": self._shaped(message), "finish_reason": self._finish_reason(index)}
         if self._reports_logprobs:
@@ -113,22 +120,31 @@ class _Chat(Completion):
             message["function_call"] = calls[0]["function"]
         return message
 
+    def _whole_text(self, call: Block) -> str:
+        if call.name not in self._custom_tools:
+            return call.text
+        return (reader := FreeText()).feed(call.text) + reader.finish(call.arguments)
 
-def _call(block: Block, arguments: str) -> Json:
-    function = {"name": block.name, "arguments": arguments}
-    return {"id": block.call_id, "type": "function", "function": function}
+    def _call(self, block: Block, text: str) -> Json:
+        kind, key = self._kind(block)
+        return {"id": block.call_id, "type": kind, kind: {"name": block.name, key: text}}
 
+    def _kind(self, call: Block) -> tuple[str, str]:
+        """Its type, and the key of its text."""
+        return ("custom", "input") if call.name in self._custom_tools else ("function", "arguments")
 
-def _delta(transcript: Transcript, change: Change) -> Json:
-    match change.kind, change.block.kind:
-        case "open", "call":
-            return {"tool_calls": [{"index": len(transcript.calls) - 1, **_call(change.block, "")}]}
-        case "grow", "call":
-            return {
-                "tool_calls": [
-                    {"index": len(transcript.calls) - 1, "function": {"arguments": change.text}}
-                ]
-            }
-        case "grow", kind:
-            return {"content" if kind == "answer" else "reasoning_content": change.text}
-    return {}
+    def _delta(self, index: int, change: Change) -> Json:
+        block, text = change.block, change.text
+        if block.kind != "call":
+            return (
+                {"content" if block.kind == "answer" else "reasoning_content": text} if text else {}
+            )
+        # A call closes when the next is already listed.
+        place = {"index": self._transcripts[index].calls.index(block)}
+        if change.kind == "open":
+            self._inputs[index] = FreeText()
+            return {"tool_calls": [place | self._call(block, "")]}
+        (kind, key), reader = self._kind(block), self._inputs[index]
+        if kind == "custom":
+            text = reader.feed(text) if change.kind == "grow" else reader.finish(block.arguments)
+        return {"tool_calls": [place | {kind: {key: text}}]} if text else {}

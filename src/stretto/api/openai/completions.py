@@ -63,11 +63,14 @@ class _Text(Completion):
             is_last = isinstance(update, Finished) and len(self._endings) == len(self._requests)
             yield chunk | self._totals() if is_last else chunk
 
-    def _entries(self, index: int, update: Update) -> Iterator[Json]:
+    def _keep(self, index: int, update: Update) -> None:
+        super()._keep(index, update)
         if isinstance(update, PromptScores):
             scored = zip(self._requests[index].prompt, [(None, []), *update.scores], strict=True)
             self._prompt_scores[index] = [probability(self._tokenizer, t, *s) for t, s in scored]
-        match update if self._body.stream else None:
+
+    def _entries(self, index: int, update: Update) -> Iterator[Json]:
+        match update:
             case Progress():
                 yield {"text": ""}
             case PromptScores():

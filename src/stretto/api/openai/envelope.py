@@ -44,16 +44,18 @@ class Completion(Dialect):
     @abstractmethod
     def _whole_entry(self, index: int) -> Json: ...
 
+    def collect(self, index: int, update: Update) -> None:
+        self._keep(index, update)
+
     def chunks(self, index: int, update: Update) -> Iterator[Json]:
+        self._keep(index, update)
         extra: Json = {}
         match update:
             case Progress():
                 extra = progress(update)
             case Token():
-                self._tokens[index].append(update)
                 extra = {"timings": timings(update.usage)} if self._body.timings_per_token else {}
             case Finished():
-                self._endings[index] = update
                 extra = {"timings": timings(update.usage), **self._verbose(index)}
         for entry in self._entries(index, update):
             yield self._chunk(index, entry) | extra
@@ -69,6 +71,12 @@ class Completion(Dialect):
     def whole(self) -> Json:
         entries = [_choice(at, self._whole_entry(at)) for at in range(len(self._requests))]
         return self._envelope | {"choices": entries, **self._totals(), **self._verbose(0)}
+
+    def _keep(self, index: int, update: Update) -> None:
+        if isinstance(update, Token):
+            self._tokens[index].append(update)
+        elif isinstance(update, Finished):
+            self._endings[index] = update
 
     def _chunk(self, index: int, entry: Json) -> Json:
         return self._envelope | {"choices": [_choice(index, entry)]}

@@ -1,16 +1,17 @@
 """A reply as Responses' items and events."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
 from stretto.api.call import Call
+from stretto.api.custom_tools import FreeText
 from stretto.api.generation import Dialect, Update
 from stretto.api.reports import probabilities, timings
 from stretto.api.responses.request import Translation
 from stretto.api.responses.store import Stored, item_id, new_response_id
-from stretto.api.responses.tools import FreeText, Origin
+from stretto.api.responses.tools import Origin
 from stretto.api.transcript import Block, Change, Transcript
 from stretto.api.wire import Json
 from stretto.chat.turn import Turn
@@ -29,6 +30,7 @@ _REPEATED: Json = {
     "text": {"format": {"type": "text"}},
     "tool_choice": "auto",
     "tools": [],
+    "truncation": "disabled",
 }
 # For each type of item: the prefix of its id, the stem of its events, and the key of its text
 _ITEMS = {
@@ -56,7 +58,6 @@ class Responses(Dialect):
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
-            "truncation": "disabled",
             "output": [],
             "usage": None,
             "temperature": request.sampling.temperature,
@@ -69,16 +70,19 @@ class Responses(Dialect):
         yield self.keep_alive()
 
     def chunks(self, index: int, update: Update) -> Iterator[Json]:
-        if isinstance(update, Token | Finished):
-            if self._reports_logprobs and isinstance(update, Token):
-                self._scored.append(update)
-            for change in self._transcript.read(update):
-                yield from self._events(change)
+        for change in self._changes(update):
+            yield from self._events(change)
         if isinstance(update, Finished):
             self._finish(update)
             yield self._event(
                 self._response["status"], response=self._response, timings=timings(update.usage)
             )
+
+    def collect(self, index: int, update: Update) -> None:
+        for change in self._changes(update):
+            self._apply(change)
+        if isinstance(update, Finished):
+            self._finish(update)
 
     def keep_alive(self) -> Json:
         """Codex times events, and takes no notice of comments."""
@@ -94,33 +98,46 @@ class Responses(Dialect):
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
+    def _changes(self, update: Update) -> Iterable[Change]:
+        if self._reports_logprobs and isinstance(update, Token):
+            self._scored.append(update)
+        return self._transcript.read(update) if isinstance(update, Token | Finished) else ()
+
+    def _apply(self, change: Change) -> tuple[str, Json]:
+        """To the response. Returns the text that the item gains, and the scores of that."""
+        block, kind, delta = change.block, self._type_of(change.block), change.text
+        if change.kind == "open":
+            self._free_text, self._logprobs = FreeText(), []
+        elif kind == "custom_tool_call":
+            free = self._free_text
+            delta = free.feed(delta) if change.kind == "grow" else free.finish(block.arguments)
+        scores = self._scores(kind) if delta else {}
+        if change.kind == "close":
+            text = self._free_text.text if kind == "custom_tool_call" else block.text
+            self._response["output"].append(self._item(block, text))
+        return delta, scores
+
     def _events(self, change: Change) -> Iterator[Json]:
+        delta, scores = self._apply(change)
         block, kind = change.block, self._type_of(change.block)
-        (prefix, stem, key), has_parts = _ITEMS[kind], block.kind != "call"
-        id_ = item_id(prefix, self._response["id"], block.index)
-        place = {"item_id": id_, "output_index": block.index} | (
+        (_, stem, key), has_parts = _ITEMS[kind], block.kind != "call"
+        place = {"item_id": self._id(block), "output_index": block.index} | (
             {"content_index": 0} if has_parts else {}
         )
 
         if change.kind == "open":
-            self._free_text, self._logprobs = FreeText(), []
-            item = self._item(block, id_, "") | {"status": "in_progress"}
+            item = self._item(block, "") | {"status": "in_progress"}
             empty: Json = {"content": []} if has_parts else {}
             yield self._event("output_item.added", output_index=block.index, item=item | empty)
             if has_parts:
                 yield self._event("content_part.added", **place, part=item["content"][0])
             return
 
-        delta, text = change.text, block.text if change.kind == "close" else ""
-        if kind == "custom_tool_call":
-            free = self._free_text
-            delta = free.feed(delta) if change.kind == "grow" else free.finish(block.arguments)
-            text = free.text
         if delta:
-            yield self._event(f"{stem}.delta", **place, delta=delta, **self._scores(kind))
+            yield self._event(f"{stem}.delta", **place, delta=delta, **scores)
         if change.kind == "close":
-            item = self._item(block, id_, text)
-            self._response["output"].append(item)
+            item = self._response["output"][-1]
+            text = (item["content"][0] if has_parts else item)[key]
             extra: Json = {
                 "message": {"logprobs": self._logprobs},
                 "function_call": {"name": item.get("name")},
@@ -146,8 +163,11 @@ class Responses(Dialect):
             return "custom_tool_call" if self._origin(block).custom else "function_call"
         return "reasoning" if block.kind == "thought" else "message"
 
-    def _item(self, block: Block, id_: str, text: str) -> Json:
-        kind = self._type_of(block)
+    def _id(self, block: Block) -> str:
+        return item_id(_ITEMS[self._type_of(block)][0], self._response["id"], block.index)
+
+    def _item(self, block: Block, text: str) -> Json:
+        kind, id_ = self._type_of(block), self._id(block)
         item = {"id": id_, "type": kind, "status": "completed" if block.complete else "incomplete"}
         if kind == "reasoning":
             content = [{"type": "reasoning_text", "text": text}]

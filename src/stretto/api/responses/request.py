@@ -1,12 +1,13 @@
 """A Responses body, as a chat body. Items that mean nothing here are left out, not refused."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from stretto.api.call import Call
 from stretto.api.conversing import Alternatives, ChatBody, text_part
 from stretto.api.responses.tools import Tools, flat_name
+from stretto.api.responses.truncation import truncated
 from stretto.api.wire import Json
 from stretto.chat.options import Limit
 from stretto.core.errors import NotFoundError, RequestError
@@ -37,6 +38,7 @@ class _Body(Fields):
     text: _TextConfig = Field(default_factory=_TextConfig)
     include: list[Any] = Field(default_factory=list)
     top_logprobs: Alternatives = 0
+    truncation: Literal["auto", "disabled"] = "disabled"
 
 
 class Translation:
@@ -64,6 +66,8 @@ class Translation:
                 {"type": "json_schema", "json_schema": wanted} if nested else wanted
             )
         self.chat = ChatBody.single(chat)
+        if body.truncation == "auto":
+            self.chat = truncated(self.chat, call.service)
 
 
 def _items(call: Call, body: _Body) -> list[Any]:

@@ -1,25 +1,10 @@
-"""Responses' kinds of tools, as the plain functions that a model knows."""
+"""Responses' kinds of tools, as those of chat completions."""
 
-import json
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stretto.api.wire import Json
 from stretto.core.errors import RequestError
-from stretto.core.text import well_formed
-
-_TEXT_ONLY = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
-_INPUT_OPENS = re.compile(r'\s*\{\s*"input"\s*:\s*"')
-# Whole characters of a JSON string. The first half of a surrogate pair waits for what follows.
-_CHARACTERS = re.compile(
-    r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]\w\w(?:\\u\w{4}|(?=[^\\]|\\[^u]))|\\u(?![dD][89abAB])\w{4})*+'
-)
 
 
 class Origin(NamedTuple):
@@ -44,12 +29,10 @@ class Tools:
         for tool in _flattened(declared):
             if not isinstance(tool.get("name"), str):
                 raise RequestError("tools", "each needs a name")
-            name, custom = flat_name(tool), tool["type"] == "custom"
-            self.origins[name] = Origin(tool["name"], str(tool.get("namespace") or ""), custom)
-            function = {"name": name, "description": _description(tool)}
-            function["parameters"] = _TEXT_ONLY if custom else tool.get("parameters")
-            given = {key: value for key, value in function.items() if value is not None}
-            self.functions.append({"type": "function", "function": given})
+            name, kind = flat_name(tool), tool["type"]
+            namespace = str(tool.get("namespace") or "")
+            self.origins[name] = Origin(tool["name"], namespace, kind == "custom")
+            self.functions.append({"type": kind, kind: tool | {"name": name}})
 
     def choice(self, given: Any) -> Any:
         match given:
@@ -66,39 +49,6 @@ class Tools:
         return given
 
 
-class FreeText:
-    """Takes a custom tool's text out of its arguments, as they are written."""
-
-    def __init__(self) -> None:
-        self.text, self._rest, self._opened, self._closed = "", "", False, False
-
-    def feed(self, arguments: str) -> str:
-        if self._closed:
-            return ""
-        self._rest += arguments
-        if not self._opened:
-            if not (opening := _INPUT_OPENS.match(self._rest)):
-                return ""
-            self._rest, self._opened = self._rest[opening.end() :], True
-        whole = _CHARACTERS.match(self._rest)
-        assert whole
-        self._rest = self._rest[whole.end() :]
-        self._closed = self._rest.startswith('"')
-        try:
-            piece = well_formed(json.loads(f'"{whole[0]}"', strict=False))
-        except ValueError:
-            piece = whole[0]
-        self.text += piece
-        return piece
-
-    def finish(self, arguments: Json) -> str:
-        """What is left, if the model has written its arguments in another form."""
-        if self._opened:
-            return ""
-        self.text = next((value for value in arguments.values() if isinstance(value, str)), "")
-        return self.text
-
-
 def _flattened(declared: list[Any], namespace: Any = None) -> Iterator[Json]:
     for tool in declared:
         match tool:
@@ -108,11 +58,3 @@ def _flattened(declared: list[Any], namespace: Any = None) -> Iterator[Json]:
                 yield nested | {"type": "function", "namespace": namespace}
             case {"type": "function" | "custom"}:
                 yield tool | {"namespace": namespace}
-
-
-def _description(tool: Json) -> Any:
-    match tool:
-        case {"type": "custom", "format": {"definition": str(grammar), "syntax": str(syntax)}}:
-            rule = f"The input must match this {syntax} grammar:\n{grammar}"
-            return f"{tool.get('description') or ''}\n\n{rule}".lstrip()
-    return tool.get("description")
