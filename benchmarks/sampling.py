@@ -2,12 +2,14 @@
 
 import argparse
 import queue
+import random
 import statistics
 import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -89,24 +91,63 @@ def usage_of(service: Service, request: Request) -> Usage:
     return event.usage
 
 
+def widened(path: Path, folder: Path) -> Path:
+    """The model with VOCABULARY tokens. Each new one joins two of its own, and has no weights."""
+    reader, draw = gguf.GGUFReader(path), random.Random(0)
+    metadata = {k: f for k, f in reader.fields.items() if not k.startswith("GGUF.")}
+    architecture = metadata.pop("general.architecture").contents()
+    own, types = (metadata[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "token_type"))
+    common = [text for text, kind in zip(own, types, strict=True) if kind == 1][:8000]
+    tokens = dict.fromkeys(own)
+    while len(tokens) < VOCABULARY:
+        tokens[draw.choice(common) + draw.choice(common)] = None
+    added = len(tokens) - len(own)
+    changed = {
+        "tokenizer.ggml.tokens": list(tokens),
+        "tokenizer.ggml.token_type": types + [1] * added,
+        f"{architecture}.vocab_size": len(tokens),
+    }
+    writer = gguf.GGUFWriter(folder / "wide.gguf", architecture)
+    for key, field in metadata.items():
+        writer.add_key_value(key, changed.get(key, field.contents()), field.types[0])
+    for tensor in reader.tensors:
+        is_table = tensor.name in ("token_embd.weight", "output.weight")
+        data = np.pad(tensor.data, ((0, added), (0, 0))) if is_table else tensor.data
+        writer.add_tensor(tensor.name, data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return folder / "wide.gguf"
+
+
 def compare_decoding(service: Service, tokens: int, rounds: int) -> None:
-    prompt = service.prompts.from_raw(PROMPT)
+    """A busy machine blurs the clock, so the CPU time of choosing tokens is reported too."""
+    prompt, pick, picking = service.prompts.from_raw(PROMPT), Picker.pick, []
 
-    def seconds_per_token(seed: int, **options: Any) -> float:
+    def timed_pick(*arguments: Any) -> Any:
+        began = time.thread_time()
+        picked = pick(*arguments)
+        picking.append(time.thread_time() - began)
+        return picked
+
+    def per_token(seed: int, **options: Any) -> tuple[float, float]:
         given = Options.parse({"n_predict": tokens, "seed": seed, "ignore_eos": True} | options)
-        usage = usage_of(service, service.request(prompt, given))
-        return usage.reply_seconds / (usage.reply_tokens - 1)
+        picking.clear()
+        with mock.patch.object(Picker, "pick", timed_pick):
+            usage = usage_of(service, service.request(prompt, given))
+        return usage.reply_seconds / (usage.reply_tokens - 1), statistics.mean(picking)
 
-    seconds_per_token(0, json_schema=SCHEMA)
-    pairs = [
-        (seconds_per_token(n), seconds_per_token(n, json_schema=SCHEMA)) for n in range(rounds)
-    ]
-    free, bound = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
-    changes = sorted(bound / free - 1 for free, bound in pairs)
+    per_token(0, json_schema=SCHEMA)
+    runs = np.array([(per_token(n), per_token(n, json_schema=SCHEMA)) for n in range(rounds)])
+    steps, picks = runs[..., 0] * 1000, runs[..., 1] * 1000
+    (free, bound), changes = np.median(steps, axis=0), steps[:, 1] / steps[:, 0] - 1
     print(f"decoding, {len(service.model.tokenizer):,} tokens in the vocabulary")
     print(f"  free {free:.2f} ms a token, under a schema {bound:.2f} ms")
-    spread = f"{changes[0]:+.1%} to {changes[-1]:+.1%}"
-    print(f"  slowdown {statistics.median(changes):+.1%} (median of {rounds} pairs, {spread})")
+    spread = f"{changes.min():+.1%} to {changes.max():+.1%}"
+    print(f"  slowdown {np.median(changes):+.1%} (median of {rounds} pairs, {spread})")
+    added = np.mean(picks[:, 1] - picks[:, 0])
+    print(f"  the schema adds {added:.3f} ms of CPU time a token, {added / free:.1%} of a step")
 
 
 def main() -> None:
@@ -115,6 +156,7 @@ def main() -> None:
     parser.add_argument("-t", "--threads", type=int, default=0)
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--widen", action="store_true", help=f"to {VOCABULARY:,} tokens")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -122,11 +164,11 @@ def main() -> None:
         print(f"the chain, {VOCABULARY:,} tokens in the vocabulary, {backend.name}")
         for name, sampling in CHAINS.items():
             print(f"  {name:15} {chain_seconds(backend, idle, sampling) * 1000:.3f} ms a token")
-    if arguments.model:
-        settings = EngineSettings(context=1024, threads=arguments.threads)
-        service = Service.load(arguments.model, settings)
-        compare_decoding(service, arguments.tokens, arguments.rounds)
-        service.close()
+        if arguments.model:
+            path = widened(arguments.model, Path(folder)) if arguments.widen else arguments.model
+            service = Service.load(path, EngineSettings(context=1024, threads=arguments.threads))
+            compare_decoding(service, arguments.tokens, arguments.rounds)
+            service.close()
 
 
 if __name__ == "__main__":
