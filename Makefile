@@ -55,6 +55,7 @@ clean:
 .venv/installed: .venv/created pyproject.toml CMakeLists.txt $(NATIVE)
 	@echo "Installing Stretto and compiling its kernels; the first time takes a few minutes."
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings build-dir=build/native --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 .venv/tools: .venv/created pyproject.toml

@@ -46,7 +46,7 @@ def main() -> None:
             f" + {(peak - file - pages) / 1e6:.0f}"
         )
 
-        time.sleep(0.1)
+        time.sleep(IDLE_SECONDS)  # for the prompt to reach the disk
         process = psutil.Process(server.process.pid)
         before = sum(process.cpu_times()[:2])
         time.sleep(IDLE_SECONDS)

@@ -14,7 +14,7 @@ from unittest import mock
 import gguf
 import numpy as np
 
-from stretto.backends.cpu import CpuBackend
+from stretto.backends.cpu.backend import CpuBackend
 from stretto.chat.options import Options
 from stretto.chat.service import Service
 from stretto.core.batch import Batch, Span, Traits

@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "attention/move.h"
 #include "matrix/catalog.h"
 #include "ops/ops.h"
 #include "runtime/bandwidth.h"
@@ -21,6 +22,7 @@ namespace {
 
 using FloatRows = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using WeightArray = nb::ndarray<const uint8_t, nb::ndim<3>, nb::device::cpu>;  // group, row, byte
+using ByteRows = nb::ndarray<nb::numpy, uint8_t, nb::ndim<2>>;
 using Copies = std::vector<std::pair<int, int>>;
 
 // Reads the fields of a Python tuple, in their order.
@@ -31,11 +33,11 @@ void unpack(nb::handle tuple, Fields&... fields) {
 }
 
 Span to_span(nb::handle tuple) {
-  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 8, "that is not a span");
+  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 9, "that is not a span");
   Span span;
   nb::tuple traits;
   unpack(tuple, span.tokens, span.start, span.pages, span.outputs, span.window_pages,
-         span.old_state, span.new_state, traits);
+         span.old_state, span.new_state, traits, span.lag);
   nb::bytes steering;
   nb::tuple adapters;
   unpack(traits, span.embeds, span.stretched, span.second_segment, adapters, steering);
@@ -64,7 +66,7 @@ nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copie
     const Stopwatch stopwatch;
     for (const auto& [from, to] : copies) pages.copy(plan.workers(), from, to);
     for (const auto& [from, to] : window_copies) window_pages.copy(plan.workers(), from, to);
-    outputs = select_outputs(plan.run(spans), logits, candidates);
+    if (!spans.empty()) outputs = select_outputs(plan.run(spans), logits, candidates);
     plan.seconds += stopwatch.seconds();
   }
   nb::list rows;
@@ -72,6 +74,22 @@ nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copie
     rows.append(nb::make_tuple(best.tokens, best.logits, best.log_total, drawn));
   }
   return rows;
+}
+
+void move_pages(PageCache& cache, Workers& workers, int layer, nb::tuple fields, int width,
+                std::vector<float> frequencies, bool adjacent) {
+  Move move;
+  unpack(fields, move.sources, move.targets, move.turns);
+  const nb::gil_scoped_release released;
+  move_layer(workers, cache, layer, move, {width, std::move(frequencies), adjacent});
+}
+
+ByteRows page_memory(PageCache& cache) {
+  return ByteRows(cache.data(), {size_t(cache.pages()), cache.page_bytes()});
+}
+
+ByteRows state_memory(StateCache& cache) {
+  return ByteRows(cache.data(), {size_t(cache.count()), cache.state_bytes()});
 }
 
 void read_rows(const Buffer& buffer, int first, FloatRows to) {
@@ -99,7 +117,10 @@ void pack_matrix(Matrix* self, Workers& workers, Arena& arena, std::string_view 
 }
 
 void bind_storage(nb::module_& module) {
-  nb::class_<Arena>(module, "Arena").def(nb::init<>());
+  nb::class_<Arena>(module, "Arena")
+      .def(nb::init<>())
+      .def("commit_ahead", &Arena::commit_ahead)
+      .def("stop_committing", &Arena::stop_committing);
   nb::class_<Buffer>(module, "Buffer").def(nb::init<int>()).def("read_rows", read_rows);
   nb::class_<Matrix>(module, "Matrix")
       .def("__init__", pack_matrix, "workers"_a, "arena"_a, "format"_a, "columns"_a, "weights"_a,
@@ -108,11 +129,14 @@ void bind_storage(nb::module_& module) {
       .def(nb::init<std::string_view, std::string_view>())
       .def("add_layer", &PageCache::add_layer)
       .def("allocate", &PageCache::allocate)
+      .def("move", move_pages)
+      .def("memory", page_memory, nb::rv_policy::reference_internal)
       .def_prop_ro("page_bytes", &PageCache::page_bytes);
   nb::class_<StateCache>(module, "StateCache")
       .def(nb::init<>())
       .def("add_part", &StateCache::add_part)
       .def("allocate", &StateCache::allocate)
+      .def("memory", state_memory, nb::rv_policy::reference_internal)
       .def_prop_ro("state_bytes", &StateCache::state_bytes);
 }
 

@@ -28,6 +28,7 @@ class PageCache {
   void copy(Workers& workers, int from, int to);
 
   int pages() const { return pages_; }
+  std::byte* data() const { return memory_.data(); }
   size_t page_bytes() const { return used_bytes_ + skew_; }
   const Layer& layer(int index) const { return layers_.at(index); }
 

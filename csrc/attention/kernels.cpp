@@ -43,13 +43,8 @@ struct Kernels {
       for (size_t dim = 0; dim < size_t(size); dim++) {
         ahead.fetch_and_advance();
         Floats keys[kWide];
-        unroll<kWide>([&](auto vector) {
-          const size_t at = slot + vector * kLanes;
-          keys[vector] = Format::widen(key_at(page, at, dim), part_of(dim));
-          if constexpr (Format::kFifthBitBytes) keys[vector] += key_fifth_bits(page, at, dim);
-          if (Format::kScales > 0) keys[vector] *= load_halves(page.scales_of(dim) + at);
-          if (Format::kScales > 1) keys[vector] += load_halves(page.offsets_of(dim) + at);
-        });
+        unroll<kWide>(
+            [&](auto vector) { keys[vector] = keys_of(page, slot + vector * kLanes, dim); });
         each_sum<kQueries>([&](auto query, auto vector) {
           sums[query][vector] = fma(keys[vector], splat(queries[query][dim]), sums[query][vector]);
         });
@@ -126,6 +121,33 @@ struct Kernels {
     return (splat(int32_t(bits)) & splat(1) << lane_numbers()) != 0 ? splat(16.f) : Floats{};
   }
 
+  // One dimension of a vector of positions.
+  static Floats keys_of(Page page, size_t slot, size_t dim) {
+    Floats keys = Format::widen(key_at(page, slot, dim), part_of(dim));
+    if constexpr (Format::kFifthBitBytes) keys += key_fifth_bits(page, slot, dim);
+    if (Format::kScales > 0) keys *= load_halves(page.scales_of(dim) + slot);
+    if (Format::kScales > 1) keys += load_halves(page.offsets_of(dim) + slot);
+    return keys;
+  }
+
+  static void read_key(std::byte* sheet, int size, int slot, float* key) {
+    const Page page(sheet, size);
+    const int lane = slot % kLanes;
+    for (int dim = 0; dim < size; dim++) key[dim] = keys_of(page, slot - lane, dim)[lane];
+  }
+
+  static void read_value(std::byte* sheet, int size, int slot, float* value) {
+    const Page page(sheet, size);
+    const int lane = slot % kLanes;
+    for (int dim = 0; dim < size; dim += kLanes) {
+      Floats values = Format::widen(value_at(page, slot, dim), part_of(dim));
+      if constexpr (Format::kFifthBitBytes) values += value_fifth_bits(page, slot, dim);
+      if (Format::kScales > 0) values *= load_halves(page.scales_of(dim) + slot - lane)[lane];
+      if (Format::kScales > 1) values += load_halves(page.offsets_of(dim) + slot - lane)[lane];
+      store(value + dim, values);
+    }
+  }
+
   static void write_key(std::byte* sheet, int size, int slot, const float* key) {
     const Page page(sheet, size);
     page.encode(key, size, slot, [&](int dim, const auto* block) {
@@ -167,7 +189,7 @@ struct Kernels {
   }
 
   static constexpr CacheKernels table(std::string_view name) {
-    return {name, Page::bytes, write_key, write_value, score, weigh};
+    return {name, Page::bytes, read_key, read_value, write_key, write_value, score, weigh};
   }
 };
 

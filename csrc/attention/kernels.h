@@ -29,6 +29,8 @@ struct Upcoming {
 struct CacheKernels {
   std::string_view name;
   size_t (*sheet_bytes)(int size);
+  void (*read_key)(std::byte* sheet, int size, int slot, float* key);
+  void (*read_value)(std::byte* sheet, int size, int slot, float* value);  // in whole vectors
   void (*write_key)(std::byte* sheet, int size, int slot, const float* key);
   void (*write_value)(std::byte* sheet, int size, int slot, const float* value);
   // scores[query][first + slot] = queries[query] . key[slot], for the whole page.

@@ -13,7 +13,7 @@ OpPtr rotary_angles(Values frequencies, Values stretched, bool adjacent, float m
           "the frequencies do not fit the head");
   return make_op([=](const Step& step) {
     fill_rows(step, *out, step.all, [&](int row, float* cosines) {
-      const int position = step.rows[row].position;
+      const int position = step.rows[row].position - step.rows[row].span->lag;
       const float gain = 1 + growth * std::log1p(float(position / growth_period));
       float* sines = cosines + head;
       std::fill_n(cosines, head, gain);

@@ -13,7 +13,7 @@
 
 namespace STRETTO_NS {
 
-constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kHugePage = size_t{2} << 20, kSmallPage = 4096;
 
 // AddressSanitizer knows nothing of mapped memory, so it is told where each allocation ends.
 #ifdef __SANITIZE_ADDRESS__
@@ -49,11 +49,42 @@ std::byte* Region::reserve(size_t bytes) {
   return data_;
 }
 
+Arena::~Arena() {
+  stop_committing();
+  leave_region();
+}
+
+void Arena::commit_ahead(size_t bytes) {
+  require(!region_, "the arena is in use");
+  region_ = std::make_shared<Region>(bytes);
+  capacity_ = bytes;
+  committer_ = std::thread([this] {
+    for (; committed_ < capacity_ && !stopping_; committed_ += kSmallPage) {
+      region_->data()[committed_] = std::byte{};
+    }
+  });
+}
+
+size_t Arena::stop_committing() {
+  stopping_ = true;
+  if (committer_.joinable()) committer_.join();
+  return committed_;
+}
+
+// What was committed ahead and never used goes back to the system.
+void Arena::leave_region() {
+  const size_t kept = round_up(used_, kHugePage);
+  if (committed_ > kept) madvise(region_->data() + kept, region_->size() - kept, MADV_DONTNEED);
+  used_ = committed_ = 0;
+}
+
 std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
+  stop_committing();
   bytes = round_up(bytes, kCacheLine);
-  if (!region_ || used_ + bytes > kArenaRegion) {
+  if (!region_ || used_ + bytes > capacity_) {
+    leave_region();
+    capacity_ = kArenaRegion;
     region_ = std::make_shared<Region>(std::max(bytes, kArenaRegion));
-    used_ = 0;
   }
   used_ += bytes;
   return {region_, region_->data() + used_ - bytes};

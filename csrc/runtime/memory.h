@@ -1,8 +1,10 @@
 // Memory straight from the system: zeroed, on huge pages, and committed only when touched.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
+#include <thread>
 
 namespace STRETTO_NS {
 
@@ -27,11 +29,20 @@ class Region {
 // one stream. An allocation keeps its region alive.
 class Arena {
  public:
+  ~Arena();
   std::shared_ptr<std::byte> allocate(size_t bytes);
+
+  // Before any allocation: has a thread commit that much memory, until it is stopped.
+  void commit_ahead(size_t bytes);
+  size_t stop_committing();  // gives the bytes committed
 
  private:
   std::shared_ptr<Region> region_;
-  size_t used_ = 0;
+  size_t used_ = 0, capacity_ = 0, committed_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::thread committer_;
+
+  void leave_region();
 };
 
 }  // namespace STRETTO_NS

@@ -26,6 +26,7 @@ struct Span {
   int outputs;
   std::vector<int> window_pages;
   int old_state, new_state;
+  int lag;
 
   std::optional<Draw> draw;
   bool embeds, stretched;

@@ -25,6 +25,8 @@ class StateCache {
     memory_ = Region(count * state_bytes());
     count_ = count;
   }
+  int count() const { return count_; }
+  std::byte* data() const { return memory_.data(); }
   size_t state_bytes() const { return floats_ * sizeof(float); }
 
   void check(const Span& span) const {

@@ -236,7 +236,7 @@ class OpenModel:
         return [float(rows[0, 0]) for rows in results]
 
     def close(self) -> None:
-        """Stop unfinished replies and free the model."""
+        """Stop unfinished replies, write the cache to disk, and free the model."""
         self._close()
         self._service = None
 
@@ -294,6 +294,9 @@ class LLM(OpenModel):
         cache_type_k: str = EngineSettings.cache_type_k,
         cache_type_v: str = EngineSettings.cache_type_v,
         cache_ram: int = EngineSettings.cache_ram,
+        cache_dir: File = EngineSettings.cache_dir,
+        cache_disk: int = EngineSettings.cache_disk,
+        context_shift: bool = EngineSettings.context_shift,
         pooling: str = EngineSettings.pooling,
         lora: ScaledFiles = (),
         control_vectors: ScaledFiles = (),
@@ -301,7 +304,11 @@ class LLM(OpenModel):
     ) -> None:
         settings = EngineSettings(
             *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
-            *(pooling, _scaled(lora), _scaled(control_vectors), control_vector_layers),
+            *(os.fspath(cache_dir), cache_disk, context_shift),
+            pooling=pooling,
+            lora=_scaled(lora),
+            control_vectors=_scaled(control_vectors),
+            control_vector_layers=control_vector_layers,
         )
         super().__init__(Service.load(locate(os.fspath(model)), settings))
 

@@ -11,7 +11,7 @@ fi
 mkdir -p build
 [ -e "$model" ] || stretto convert HuggingFaceTB/SmolLM2-135M-Instruct --outfile "$model"
 
-# These need a disk cache, saved slots or drafters. Those for images skip themselves.
-unbuilt="survives_a_restart or saved_slot or another_model or draft_counts or (speculat and ngram)"
+# These need drafters. Those for images skip themselves.
+unbuilt="draft_counts or (speculat and ngram)"
 cd ../shared/acceptance
 PYTHONDONTWRITEBYTECODE=1 pytest -q -p no:cacheprovider --model="$model" -k "not ($unbuilt)" "$@"

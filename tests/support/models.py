@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from stretto.backends.cpu import CpuBackend
+from stretto.backends.cpu.backend import CpuBackend
 from stretto.backends.reference import ReferenceBackend
 from stretto.core.batch import Batch, Capacity, Span, Traits, pages_for
 from stretto.core.settings import EngineSettings

@@ -41,6 +41,7 @@ class ScriptedBackend:
     """Its pages hold token ids, from which it reads a sequence back. `script` gives the reply."""
 
     name = "scripted"
+    stores = None
 
     def __init__(self, tokenizer, capacity):
         self.script = lambda prompt: ""

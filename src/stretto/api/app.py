@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -11,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stretto.api import adapters, embeddings, info, metrics, native, slots, tokens
+from stretto.api import adapters, embeddings, info, metrics, native, saved_slots, slots, tokens
 from stretto.api.anthropic import routes as anthropic
 from stretto.api.call import Call, Memory
 from stretto.api.errors import error_response
@@ -32,12 +33,15 @@ _GET: dict[str, Handler] = {
     "/v1/models/{id:path}": info.model,
     "[/v1]/props": info.props,
     "/slots": slots.listing,
+    "/slots/list": slots.sequences,
+    "/list": saved_slots.listing,
     "/metrics": metrics.report,
     "/lora-adapters": adapters.loras,
     "/control-vectors": adapters.vectors,
     "[/v1]/responses/{id}": responses.retrieve,
     "[/v1]/responses/{id}/input_items": responses.input_items,
 }
+_SLOW = {info.props, slots.sequences, saved_slots.listing}  # too slow for the event loop
 _DELETE: dict[str, Handler] = {"[/v1]/responses/{id}": responses.delete}
 _POST: dict[str, Handler] = {
     "/props": info.change_props,
@@ -48,7 +52,9 @@ _POST: dict[str, Handler] = {
     "[/v1]/chat/completions/control": chat.control,
     "[/v1]/responses/input_tokens": responses.count_tokens,
     "/v1/messages/count_tokens": anthropic.count_tokens,
-    "/slots/{id}": slots.act,
+    "/slots/{id}": saved_slots.act,
+    "/delete_prompt": saved_slots.delete,
+    "/rename_prompt": saved_slots.rename,
     "/lora-adapters": adapters.scale_loras,
     "/control-vectors/load": adapters.load_vector,
     "/control-vectors/unload": adapters.unload_vector,
@@ -123,11 +129,15 @@ class _Endpoint:
         parameters = {**request.query_params, **request.path_params}
         call = Call(service, self._memory, scope["tenant"], parameters)
         if request.method != "POST":
-            return await self._handler(call)(scope, receive, send)
+            respond = partial(self._handler, call)
+            response = await off_loop(respond) if self._handler in _SLOW else respond()
+            return await response(scope, receive, send)
         body, encoding = await read_body(request), request.headers.get("content-encoding", "")
         with self._queue.place(service) if self._queue else nullcontext():
             response = await off_loop(
-                lambda: self._handler(call._replace(body=decode_json(body, encoding)))
+                lambda: self._handler(
+                    call._replace(body=decode_json(body, encoding) if body else None)
+                )
             )
             return await response(scope, receive, send)
 

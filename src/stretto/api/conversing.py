@@ -12,7 +12,6 @@ from stretto.api.custom_tools import CustomFunction
 from stretto.api.wire import Json
 from stretto.chat.conversation import MOST_TOOLS, Conversation
 from stretto.chat.options import MOST_LOGPROBS
-from stretto.chat.service import Service
 from stretto.chat.turn import Turn
 from stretto.core.errors import RequestError
 from stretto.core.fields import describe
@@ -58,10 +57,16 @@ class ChatBody(GenerationBody, Conversation):
     def alternatives(self) -> int | None:
         return self.top_logprobs or self.n_probs or 0 if self.logprobs else super().alternatives
 
+    def turn(self, call: Call) -> Turn:
+        turn, memory = call.service.chat.turn(self), call.service.reply_memory
+        if memory and call.service.with_defaults(self).cache_prompt:
+            return memory.applied(turn, self.messages, call.tenant)
+        return turn
+
     def prepare(self, call: Call) -> tuple[Turn, list[Request]]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs", "it needs logprobs to be true")
-        turn = call.service.chat.turn(self)
+        turn = self.turn(call)
         constraints = {
             "grammar": turn.grammar,
             "reasoning": turn.reasoning,
@@ -69,8 +74,8 @@ class ChatBody(GenerationBody, Conversation):
         }
         return turn, self.requests(call.service, [turn.tokens], call.tenant, **constraints)
 
-    def count(self, service: Service) -> int:
-        return len(self.prefixed(service, service.chat.turn(self).tokens))
+    def count(self, call: Call) -> int:
+        return len(self.prefixed(call.service, self.turn(call).tokens))
 
     @classmethod
     def single(cls, given: dict[str, Any]) -> Self:

@@ -1,5 +1,6 @@
 """Who may call: API keys, browser origins and host names."""
 
+import hashlib
 import hmac
 import ipaddress
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Access:
 
 
 class Guard:
-    """Refuses a request, or notes its tenant, which is the number of its API key."""
+    """Refuses a request, or notes its tenant, which is a digest of its API key."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -69,9 +70,9 @@ class Guard:
             bearer.strip() if scheme.lower() == "bearer" else "",
             headers.get("x-api-key", ""),
         ]
-        for number, key in enumerate(self._access.api_keys):
+        for key in self._access.api_keys:
             if any(hmac.compare_digest(key.encode(), offer.encode("latin-1")) for offer in offered):
-                return str(number)
+                return hashlib.sha256(b"stretto tenant " + key.encode()).hexdigest()[:32]
         raise HttpError(401, "Invalid API Key")
 
 

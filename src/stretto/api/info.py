@@ -3,11 +3,9 @@
 from datetime import UTC, datetime
 
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.api import slots
 from stretto.api.call import STARTED, Call
-from stretto.api.exchange import off_loop
 from stretto.api.settings_report import generation_settings
 from stretto.api.wire import HttpError, Json, json_response
 from stretto.chat.service import Service
@@ -86,17 +84,9 @@ def _entry(service: Service) -> Json:
     }
 
 
-def props(call: Call) -> ASGIApp:
+def props(call: Call) -> Response:
     """The first call probes the template, which may be slow."""
-
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        response = await off_loop(lambda: _props(call.service))
-        await response(scope, receive, send)
-
-    return answer
-
-
-def _props(service: Service) -> Response:
+    service = call.service
     model, chat, serving = service.model, service.chat, service.serving
     params = generation_settings(service.default_request())
     for_tools = (

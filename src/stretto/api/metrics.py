@@ -7,6 +7,7 @@ from starlette.responses import Response
 from stretto.api.call import STARTED, Call
 from stretto.core.batch import PAGE_TOKENS
 from stretto.core.errors import UnsupportedError
+from stretto.engine.status import Totals
 
 
 def report(call: Call) -> Response:
@@ -49,11 +50,24 @@ def report(call: Call) -> Response:
         for kind, table in (("counter", counters), ("gauge", gauges))
         for name, (value, meaning) in table.items()
     )
+    text += _by_tier(now)
     headers = {
         "content-type": "text/plain; version=0.0.4",
         "process-start-time-unix": str(STARTED),
     }
     return Response(text, headers=headers)
+
+
+def _by_tier(totals: Totals) -> str:
+    name = "llamacpp:prompt_tokens_by_tier_total"
+    tiers = {
+        "ram": totals.cached_tokens - totals.disk_tokens - totals.shifted_tokens,
+        "disk": totals.disk_tokens,
+        "shifted": totals.shifted_tokens,
+        "computed": totals.prompt_tokens,
+    }
+    lines = (f'{name}{{tier="{tier}"}} {count}\n' for tier, count in tiers.items())
+    return f"# HELP {name} Prompt tokens by their source.\n# TYPE {name} counter\n{''.join(lines)}"
 
 
 def _ratio(amount: float, per: float) -> float:

@@ -66,7 +66,7 @@ def summary(
         "generated_text": text,
         "has_new_line": "\n" in text,
         "tokens_cached": usage.prompt_tokens + max(usage.reply_tokens - 1, 0),
-        "truncated": reason == "context",
+        "truncated": reason == "context" or "context_shift" in usage.lossy,
         "stop_type": stop_type,
         "stopping_word": stop_text,
         **{f"stopped_{kind}": stop_type == kind for kind in ("eos", "word", "limit")},

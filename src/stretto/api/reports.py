@@ -19,7 +19,13 @@ def timings(usage: Usage) -> Json:
         "predicted_n": written,
         # The first token comes with the prompt's last step.
         **_rates("predicted", max(written - 1, 0), usage.reply_seconds),
+        **({"lossy": usage.lossy} if usage.lossy else {}),
     }
+
+
+def losses(usage: Usage) -> Json:
+    """For a reply that otherwise has no timings."""
+    return {"timings": timings(usage)} if usage.lossy else {}
 
 
 def _rates(prefix: str, steps: int, seconds: float) -> Json:

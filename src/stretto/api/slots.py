@@ -11,21 +11,34 @@ from stretto.engine.status import SlotReport
 
 
 def listing(call: Call) -> Response:
-    if not call.service.serving.slots:
-        raise UnsupportedError("to use this route, start the server with --slots")
+    _check_enabled(call.service)
     slots = describe(call.service, call.tenant)
     if call.parameters.get("fail_on_no_slot") and all(slot["is_processing"] for slot in slots):
         raise UnavailableError("no slot available")
     return json_response(slots)
 
 
-def act(call: Call) -> Response:
-    raise UnsupportedError("this version cannot save, restore or erase slots")
+def sequences(call: Call) -> Response:
+    """ik_llama.cpp's list of what each slot holds."""
+    _check_enabled(call.service)
+    model, contents = call.service.model, call.service.engine.status.contents
+    held = (contents.get((call.tenant, slot)) for slot in range(model.settings.parallel))
+    return json_response(
+        [
+            {"slot_id": slot, "token_count": len(tokens), "prompt": model.tokenizer.decode(tokens)}
+            for slot, tokens in enumerate(each.tokens if each else [] for each in held)
+        ]
+    )
+
+
+def _check_enabled(service: Service) -> None:
+    if not service.serving.slots:
+        raise UnsupportedError("to use this route, start the server with --slots")
 
 
 def describe(service: Service, tenant: str | None) -> list[Json]:
     """Only that tenant's own requests are described."""
-    reports, slots = service.engine.status.slots(), []
+    reports, slots = service.engine.status.slots(tenant), []
     for number in range(service.model.settings.parallel):
         report = reports.get(number)
         busy = bool(report and report.running)
@@ -42,9 +55,10 @@ def _details(report: SlotReport) -> Json:
     remaining = -1 if limit is None else max(limit - report.written, 0)
     return {
         "id_task": report.task,
-        "n_prompt_tokens": len(report.request.prompt),
+        "n_prompt_tokens": report.prompt_tokens,
         "n_prompt_tokens_processed": max(report.computed - report.cached, 0),
         "n_prompt_tokens_cache": report.cached,
+        "cache_departure": report.departure and report.departure._asdict(),
         "params": generation_settings(report.request),
         "next_token": [
             {"has_next_token": report.running, "n_remain": remaining, "n_decoded": report.written}

@@ -50,4 +50,4 @@ def detokenize(call: Call) -> Response:
 
 
 def apply_template(call: Call) -> Response:
-    return json_response({"prompt": call.service.chat.turn(ChatBody.parse(call.body)).text})
+    return json_response({"prompt": ChatBody.parse(call.body).turn(call).text})

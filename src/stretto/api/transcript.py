@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic_core import from_json
 
 from stretto.api.wire import new_id
-from stretto.chat.parts import Answer, Arguments, Call, Part, Thought
+from stretto.chat.parts import Answer, Arguments, Call, Meaning, Part, Thought
 from stretto.chat.turn import Turn
 from stretto.core.text import well_formed
 from stretto.engine.messages import Finished, Token
@@ -45,6 +45,7 @@ class Change(NamedTuple):
 class Transcript:
     def __init__(self, turn: Turn, call_prefix: str = "call_") -> None:
         self._parser, self._call_prefix = turn.parser(), call_prefix
+        self._remember, self._tokens = turn.remember, list[int]()
         self.blocks: list[Block] = []
         self.calls: list[Block] = []
         self.reasoning_tokens = 0
@@ -54,6 +55,7 @@ class Transcript:
 
     def read(self, update: Token | Finished) -> Iterator[Change]:
         if isinstance(update, Token):
+            self._tokens.append(update.id)
             for part in self._parser.feed(update.text):
                 yield from self._add(part)
             self.reasoning_tokens += bool(self.blocks) and self.blocks[-1].kind == "thought"
@@ -61,6 +63,12 @@ class Transcript:
             complete = update.finish_reason == "stop"
             for part in self._parser.finish(complete):
                 yield from self._add(part)
+            # The tokens of a stop string, or of half a call, are not what the client has.
+            is_shown = update.reason == "end" or not (complete or self.calls)
+            if self._remember and is_shown:
+                calls = [(call.name, call.text) for call in self.calls]
+                meaning = Meaning(self.joined("answer"), self.joined("thought"), calls)
+                self._remember(meaning, self._tokens)
             yield from self._close(complete=complete)
 
     def _add(self, part: Part) -> Iterator[Change]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.batch import NEVER, Batch, Candidates, Capacity
+from stretto.core.batch import NEVER, Batch, Candidates, Capacity, Move, Stores
 from stretto.weights.model_file import Tensor
 
 Floats = NDArray[np.float32]
@@ -62,6 +62,7 @@ class PagedLayer:
     value_size: int
     window: int = 0  # a query sees the positions that are fewer than this away; 0 is all
     causal: bool = True
+    rope: Rope | None = None  # that has turned the last dimensions of each key
 
     @property
     def expires(self) -> bool:
@@ -178,8 +179,18 @@ class Backend(Protocol):
     def allocate(self, capacity: Capacity) -> None:
         """Reserve pages and states; memory is committed as they are used."""
 
+    @property
+    def stores(self) -> Stores | None:
+        """After `allocate`; None if its memory is not plain bytes. Any thread may use them."""
+
+    def move(self, move: Move) -> None:
+        """Between steps, and only if the layout is movable."""
+
     def run(self, batch: Batch) -> list[Candidates]:
-        """One step. Its copies are made even if it then fails, and it can be run again."""
+        """One step, which may have no spans. Its copies are made even if it then fails.
+
+        Without them, it can be run again.
+        """
 
     def logits(self, row: int) -> Floats:
         """A copy of one whole row of the last step's logits."""

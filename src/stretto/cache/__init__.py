@@ -1,1 +1,1 @@
-"""Who owns which page. Everything here is integers; back ends hold the memory."""
+"""Who owns which page, in RAM and on disk. Back ends hold the memory; here it is only bytes."""

@@ -9,175 +9,224 @@ A page of the layers that see everything is always in exactly one of three condi
 Window pages and recurrent states hang on the tree's nodes, and go when those do.
 """
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from stretto.cache.checkpoints import END_WEIGHT, Checkpoints
+from stretto.cache.idle import Idle
 from stretto.cache.lease import Lease
 from stretto.cache.slots import Slots
-from stretto.cache.states import States
-from stretto.cache.tree import Node, Tokens, page_tokens
-from stretto.cache.windows import Windows
+from stretto.cache.tree import Held, Node, Scope, Tokens, common_length, match, page_tokens
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 
 
+class Prefix(NamedTuple):
+    """What a tree has of some tokens, never counting the last. Valid until the pool changes."""
+
+    scope: Scope | None  # None shares nothing
+    nodes: list[Node]  # of which the last may match in part
+    matched: int = 0
+    cached: int = 0  # where the sequence can resume
+
+    def continuation(self) -> Tokens:
+        """Some of what follows the matching tokens in the tree."""
+        if not self.nodes:
+            return ()
+        node = self.nodes[-1]
+        rest = node.tokens[self.matched - (len(self.nodes) - 1) * PAGE_TOKENS :]
+        return rest + node.children[0].tokens if node.children else rest
+
+
 class Pool:
-    def __init__(self, capacity: Capacity, window: int = 0) -> None:
-        self.pages = Slots(capacity.pages, lambda: self._evict(next(iter(self._idle))))
-        self.windows = Windows(capacity.window_pages, window) if window else None
-        self.states = States(capacity.states) if capacity.states else None
-        self._roots: dict[Hashable, Node] = {}
-        self._trees: dict[Node, Hashable] = {}
-        # Least recently used first. A node always comes after its children, so the first is a leaf.
-        self._idle: OrderedDict[Node, None] = OrderedDict()
+    def __init__(self, capacity: Capacity, window: int = 0, idle: Capacity | None = None) -> None:
+        """`idle` is how much may stay when nothing uses it."""
+        self.pages = Slots(capacity.pages, lambda: self._evict(self._idle.victim()))
+        self.checkpoints = Checkpoints(capacity, window) if window or capacity.states else None
+        self._limit = idle or capacity
+        self._roots: dict[Scope, Node] = {}
+        self._scopes: dict[Node, Scope] = {}
+        self._idle = Idle(min(self._limit.pages, capacity.pages))
+        self._leases: dict[Lease, None] = {}
 
     @property
     def available(self) -> int:
         return self.pages.free + len(self._idle)
 
-    def acquire(self, tokens: list[int], tree: Hashable) -> Lease | None:
-        """Pages for all the tokens, with as many as possible, but never the last, already filled.
+    def find(self, tokens: list[int], scope: Scope | None) -> Prefix:
+        if not scope or not (root := self._roots.get(scope)):
+            return Prefix(scope, [])
+        nodes, matched = match(root, tokens, len(tokens) - 1)
+        whole = matched // PAGE_TOKENS
+        own = page_tokens(tokens, whole, len(tokens) - 1)
+        for page in self._being_written(nodes[whole - 1] if whole else root, whole):
+            if (length := whole * PAGE_TOKENS + common_length(page.tokens, own)) > matched:
+                nodes[whole:], matched = [page], length
+        if self.checkpoints:
+            cached = self.checkpoints.resumable(root, nodes, tokens, matched)
+            return Prefix(scope, nodes, matched, cached)
+        return Prefix(scope, nodes, matched, matched)
 
-        Sequences share prefixes only within one tree, and the tree None shares nothing.
-        Gives None if there is no room.
-        """
-        root = None if tree is None else self._roots.get(tree) or Node()
-        nodes, matched = _match(root, tokens) if root else ([], 0)
-        cached = self._resumable(root, nodes, tokens, matched) if root else 0
+    def acquire(self, tokens: list[int], prefix: Prefix, marks: Iterable[int] = ()) -> Lease | None:
+        """Pages for all the tokens, those of the prefix filled. None if there is no room."""
+        _, nodes, matched, cached = prefix
         whole = cached // PAGE_TOKENS
-        if pages_for(len(tokens)) - sum(node.users > 0 for node in nodes[:whole]) > self.available:
+        if not (lease := self._open(tokens, prefix.scope, nodes[:whole])):
             return None
-
-        lease = Lease(root, cached=cached)
-        if root:
-            self._roots[tree], self._trees[root] = root, tree
-            root.users += 1
-            lease.marks = matched, len(tokens) - 1
-        for node in nodes[:whole]:
-            self._descend(lease, node)
-            lease.pages.append(node.page)
-        if self.windows:
-            self.windows.resume(lease, nodes)
-        if self.states:
-            self.states.restore(lease, tokens)
         for node in reversed(nodes[whole:]):
-            if node in self._idle:
-                self._idle.move_to_end(node)
+            if node.parent and not node.users:
+                self._idle.discard(node)
+                self._idle.add(node)
+        lease.computed = cached
+        if self.checkpoints and lease.root:
+            lease.marks = sorted({matched, len(tokens) - 1, *marks})
+            self.checkpoints.restore(lease, nodes)
         self.extend(lease, len(tokens))
         if cached % PAGE_TOKENS:
             # Even if the source has just been evicted, it is intact until the next step writes.
-            lease.copy = nodes[whole].page, lease.pages[whole]
+            lease.copy = nodes[whole].number, lease.pages[whole]
+        return lease
+
+    def acquire_to_fill(self, tokens: list[int], prefix: Prefix) -> Lease | None:
+        """Likewise, but with only the whole pages that match. The caller supplies the rest."""
+        if lease := self._open(tokens, prefix.scope, prefix.nodes[: prefix.matched // PAGE_TOKENS]):
+            self.extend(lease, len(tokens))
         return lease
 
     def extend(self, lease: Lease, length: int) -> bool:
         """Make room for `length` tokens in all, evicting idle pages if need be."""
-        missing = pages_for(length) - len(lease.pages)
-        if missing > 0:
-            if missing > self.available:
+        if length > len(lease.pages) * PAGE_TOKENS:
+            if (missing := pages_for(length) - len(lease.pages)) > self.available:
                 return False
             lease.pages += [self.pages.take() for _ in range(missing)]
         return True
 
-    def prepare(self, lease: Lease, start: int, end: int) -> int:
-        """Get ready to compute these positions. Says where to end: sooner, for a checkpoint."""
-        if self.states:
-            end = min((mark for mark in lease.marks if start < mark < end), default=end)
-            self.states.prepare(lease)
-        if self.windows:
-            self.windows.extend(lease, end)
-        return end
+    def commit(self, lease: Lease, count: int) -> None:
+        """After a step of that many tokens: offer what it has completed to other sequences."""
+        start = lease.computed
+        lease.computed = end = start + count
+        lease.copy = lease.window_copy = None
+        while lease.root and (index := len(lease.path)) < end // PAGE_TOKENS:
+            self.publish(lease, page_tokens(lease.tokens, index, end))
+        if self.checkpoints:
+            self.checkpoints.advance(lease, start)
 
-    def commit(self, lease: Lease, tokens: list[int], computed: int) -> None:
-        """After a step: offer what it has completed to other sequences."""
-        while lease.root and (index := len(lease.path)) < computed // PAGE_TOKENS:
-            node = self._insert(lease, page_tokens(tokens, index, computed))
-            lease.pages[index] = node.page
-            self._descend(lease, node)
-            if self.windows and self.windows.is_marked(lease, index):
-                self.windows.keep(node, lease.window_pages[index])
-        if self.windows:
-            self.windows.expire(lease, computed)
-        if self.states:
-            self.states.advance(lease)
-            if computed in lease.marks:
-                self.states.save(lease, tokens, computed)
+    def publish(self, lease: Lease, tokens: Tokens) -> None:
+        """Hand the first private page to the tree, or free it if the tree has a twin."""
+        index = len(lease.path)
+        parent = lease.before(index)
+        node, length = parent.nearest_child(tokens)
+        if node and length == len(tokens):
+            self.pages.drop(lease.pages[index])
+        else:
+            node = parent.add_child(tokens, lease.pages[index])
+            if (shorter := node.superseded()) and not shorter.users:
+                self._evict(shorter)
+        self._descend(lease, node)
+        lease.pages[index] = node.number
+        if self.checkpoints and self.checkpoints.windows and index < len(lease.window_pages):
+            if node.tokens != tokens:  # a longer twin has tokens that this window page lacks
+                self.checkpoints.windows.slots.drop(lease.window_pages.pop())
+            else:
+                self.checkpoints.windows.offer(node, lease.window_pages[index])
 
-    def release(self, lease: Lease, tokens: list[int], computed: int) -> None:
-        """End a lease. What it computed stays in the tree, to the token."""
-        nodes = list(lease.path)
-        if lease.root and (rest := page_tokens(tokens, len(nodes), computed)):
-            nodes.append(self._insert(lease, rest))
-        for page in reversed(lease.pages[len(nodes) :]):
+    def seal(self, lease: Lease) -> None:
+        """Put all that it has computed into the tree, to the token. No step may follow."""
+        if not (lease.root and lease.computed):
+            return
+        if rest := page_tokens(lease.tokens, index := len(lease.path), lease.computed):
+            if self.checkpoints and (windows := self.checkpoints.windows):
+                while len(lease.window_pages) > index + 1:  # of a step that failed
+                    windows.slots.drop(lease.window_pages.pop())
+            self.publish(lease, rest)
+        if self.checkpoints:
+            self.checkpoints.save(lease, lease.computed, END_WEIGHT)
+
+    def release(self, lease: Lease) -> None:
+        self.seal(lease)
+        del self._leases[lease]
+        for page in reversed(lease.pages[len(lease.path) :]):
             self.pages.drop(page)
-        if self.windows:
-            # A longer twin has tokens that the lease's last window page lacks.
-            longer = nodes and (len(nodes) - 1) * PAGE_TOKENS + len(nodes[-1].tokens) > computed
-            self.windows.release(lease, nodes[:-1] if longer else nodes)
-        if self.states:
-            self.states.save(lease, tokens, computed)
-            self.states.release(lease)
+        if self.checkpoints:
+            self.checkpoints.release(lease)
         for node in reversed(lease.path):
             node.users -= 1
             if not node.users:
-                self._idle[node] = None
+                self._idle.add(node)
         if lease.root:
             lease.root.users -= 1
             self._prune(lease.root)
 
-    def _resumable(self, root: Node, nodes: list[Node], tokens: list[int], matched: int) -> int:
-        """The deepest position, up to `matched`, where every kind of layer can go on."""
-        positions: Iterable[int] = matched, *range(matched - matched % PAGE_TOKENS, 0, -PAGE_TOKENS)
-        if self.states:
-            positions = self.states.positions([root, *nodes], tokens, matched)
-        return next(
-            (at for at in positions if not self.windows or self.windows.covers(nodes, at)), 0
-        )
+    def trim(self) -> bool:
+        """Evict what is idle beyond the limit. False if that must wait for the disk tier."""
+        while len(self._idle) > self._limit.pages:
+            if (node := self._idle.victim()).unsaved:
+                return False
+            self._evict(node)
+        # Until nothing runs, a few more may use the room that is reserved for running.
+        while self.checkpoints and not self._leases and self.checkpoints.exceeds(self._limit):
+            if self.checkpoints.victim().unsaved:
+                return False
+            self.checkpoints.evict()
+        return True
+
+    def erase(self, tokens: list[int], scope: Scope) -> None:
+        """Evict a sequence, as far back as no other shares it."""
+        nodes, matched = match(self._roots.get(scope) or Node(), tokens, len(tokens))
+        for index, node in reversed(list(enumerate(nodes))):
+            if node.children or node.users or index * PAGE_TOKENS + len(node.tokens) > matched:
+                break
+            self._evict(node)
+
+    def erase_tenant(self, tenant: str) -> None:
+        """None of its sequences may be running."""
+        for root in [root for scope, root in self._roots.items() if scope.tenant == tenant]:
+            nodes = list(root.children)
+            for node in nodes:
+                nodes += node.children
+            for node in reversed(nodes):
+                self._evict(node)
+
+    def _being_written(self, parent: Node, index: int) -> Iterable[Node]:
+        """Stand-ins for the private pages that follow a node. What they have so far will stay."""
+        for lease in self._leases:
+            follows = lease.root and len(lease.path) == index and lease.before(index) is parent
+            # Before its first step, it has only what the tree has too.
+            if follows and not lease.copy and lease.computed > index * PAGE_TOKENS:
+                tokens = page_tokens(lease.tokens, index, lease.computed)
+                window = Held(lease.window_pages[index]) if lease.window_pages else None
+                yield Node(lease.pages[index], tokens=tokens, window=window)
+
+    def _open(self, tokens: list[int], scope: Scope | None, nodes: list[Node]) -> Lease | None:
+        if pages_for(len(tokens)) - sum(node.users > 0 for node in nodes) > self.available:
+            return None
+        lease = Lease(tokens, None, pages=[node.number for node in nodes])
+        self._leases[lease] = None
+        if scope:
+            lease.root = root = self._roots.setdefault(scope, Node())
+            self._scopes[root] = scope
+            root.users += 1
+        for node in nodes:
+            self._descend(lease, node)
+            node.shared = True
+        return lease
 
     def _descend(self, lease: Lease, node: Node) -> None:
         node.users += 1
-        self._idle.pop(node, None)
+        self._idle.discard(node)
         lease.path.append(node)
-
-    def _insert(self, lease: Lease, tokens: Tokens) -> Node:
-        """Hand the first private page to the tree, or free it if the tree has a twin."""
-        assert lease.root
-        parent, page = lease.path[-1] if lease.path else lease.root, lease.pages[len(lease.path)]
-        twin, length = parent.nearest_child(tokens)
-        if twin and length == len(tokens):
-            self.pages.drop(page)
-            return twin
-        node = parent.add_child(tokens, page)
-        self._idle[node] = None
-        if shorter := node.superseded():
-            self._evict(shorter)
-        return node
 
     def _evict(self, node: Node) -> None:
         assert node.parent
-        del self._idle[node]
+        self._idle.discard(node)
         node.detach()
-        self.pages.drop(node.page)
-        self._forget(node)
+        self.pages.drop(node.number)
+        if self.checkpoints:
+            self.checkpoints.forget(node)
         self._prune(node.parent)
 
     def _prune(self, node: Node) -> None:
         """Each set of adapter scales has a tree, so empty ones must not pile up."""
         if not (node.parent or node.children or node.users):
-            del self._roots[self._trees.pop(node)]
-            self._forget(node)
-
-    def _forget(self, node: Node) -> None:
-        for part in self.windows, self.states:
-            if part:
-                part.forget(node)
-
-
-def _match(root: Node, tokens: list[int]) -> tuple[list[Node], int]:
-    """The nodes that begin like the tokens, of which the last may match in part, and how far."""
-    nodes, node = list[Node](), root
-    while True:
-        child, length = node.nearest_child(page_tokens(tokens, len(nodes), len(tokens) - 1))
-        matched = len(nodes) * PAGE_TOKENS + length
-        if child:
-            nodes.append(node := child)
-        if length < PAGE_TOKENS:
-            return nodes, matched
+            del self._roots[self._scopes.pop(node)]
+            if self.checkpoints:
+                self.checkpoints.forget(node)

@@ -1,36 +1,38 @@
 """Pages of the layers that see only the last positions.
 
-A sequence gives up a page once its window has moved past it. The tree keeps those around a
-sequence's marks and its end, so that another can resume there.
+A sequence gives up a page once its window has moved past it. The tree keeps those that a
+checkpoint needs.
 """
 
-from collections import OrderedDict
+from collections.abc import Callable
 
 from stretto.cache.lease import Lease
 from stretto.cache.slots import Slots
-from stretto.cache.tree import Node
+from stretto.cache.tree import Held, Node
 from stretto.core.batch import PAGE_TOKENS, pages_for
+
+
+def seen_pages(position: int, window: int) -> range:
+    """Those from which the token at that position reads earlier ones."""
+    return range(max(position - window + 1, 0) // PAGE_TOKENS, pages_for(position))
 
 
 class Windows:
     """There must be enough pages for all running sequences; only the tree's are ever evicted."""
 
-    def __init__(self, size: int, window: int) -> None:
-        self.slots, self._window = Slots(size, self._evict), window
-        self.kept: OrderedDict[Node, int] = OrderedDict()  # least recently used first
+    def __init__(self, size: int, window: int, evict: Callable[[], None]) -> None:
+        self.slots, self.window, self.kept = Slots(size, evict), window, 0
 
     def covers(self, nodes: list[Node], position: int) -> bool:
         """Whether a sequence with these nodes can resume there."""
-        return all(n in self.kept for n in nodes[self._first_page(position) : pages_for(position)])
+        return all(nodes[index].window for index in seen_pages(position, self.window))
 
     def resume(self, lease: Lease, nodes: list[Node]) -> None:
-        lease.expired, whole = self._first_page(lease.cached), lease.cached // PAGE_TOKENS
-        needed = nodes[lease.expired : pages_for(lease.cached)]
-        for node in needed:
-            self.kept.move_to_end(node)
-        pages = [-1] * lease.expired + [self.kept[node] for node in needed]
+        seen, whole = seen_pages(lease.computed, self.window), lease.computed // PAGE_TOKENS
+        kept = [node.window.number for node in nodes[seen.start : seen.stop] if node.window]
+        pages, lease.expired = [-1] * seen.start + kept, seen.start
         lease.window_pages = pages[:whole]
-        for page in pages[lease.expired : whole]:
+        for page in pages[seen.start : whole]:
             self.slots.hold(page)
         for source in pages[whole:]:
             lease.window_pages.append(self.slots.take())
@@ -40,32 +42,34 @@ class Windows:
         while len(lease.window_pages) < pages_for(length):
             lease.window_pages.append(self.slots.take())
 
-    def is_marked(self, lease: Lease, index: int) -> bool:
-        # One page more than the window, as a chat's next prompt often differs a little earlier.
-        return any(self._first_page(mark) - 1 <= index < pages_for(mark) for mark in lease.marks)
+    def first_kept(self, position: int) -> int:
+        # One page more than the window, as a next prompt often differs a little earlier.
+        return max(seen_pages(position, self.window).start - 1, 0)
 
-    def keep(self, node: Node, page: int) -> None:
-        if node not in self.kept:
-            self.kept[node] = self.slots.hold(page)
-        self.kept.move_to_end(node)
-
-    def expire(self, lease: Lease, computed: int) -> None:
-        for index in range(lease.expired, self._first_page(computed)):
+    def expire(self, lease: Lease) -> None:
+        for index in range(lease.expired, self.first_kept(lease.computed)):
             self.slots.drop(lease.window_pages[index])
             lease.window_pages[index], lease.expired = -1, index + 1
 
-    def release(self, lease: Lease, nodes: list[Node]) -> None:
-        for index, page in enumerate(lease.window_pages[lease.expired :], lease.expired):
-            if index < len(nodes):
-                self.keep(nodes[index], page)
+    def release(self, lease: Lease) -> None:
+        for page in lease.window_pages[lease.expired :]:
             self.slots.drop(page)
+        lease.window_pages, lease.expired = [], 0
 
-    def forget(self, node: Node) -> None:
-        self.slots.drop(self.kept.pop(node, -1))
+    def offer(self, node: Node, page: int) -> None:
+        """The tree keeps the page if a checkpoint needs it."""
+        if page >= 0 and not node.window and _is_needed(node):
+            node.window = Held(self.slots.hold(page))
+            self.kept += 1
 
-    def _first_page(self, position: int) -> int:
-        """That the token at this position sees."""
-        return max(position - self._window + 1, 0) // PAGE_TOKENS
+    def review(self, node: Node) -> None:
+        """After a checkpoint or the node has gone."""
+        if node.window and (node.gone or not _is_needed(node)):
+            self.slots.drop(node.window.number)
+            node.window.gone, node.window = True, None
+            self.kept -= 1
 
-    def _evict(self) -> None:
-        self.forget(next(iter(self.kept)))
+
+def _is_needed(node: Node) -> bool:
+    assert node.parent
+    return node.pins > 0 or any(each.tail for each in node.parent.checkpoints_along(node.tokens))

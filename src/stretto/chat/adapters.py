@@ -11,10 +11,10 @@ from pydantic import Field
 from stretto.core.batch import AdapterUse, Traits
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields
+from stretto.core.folders import local_path
 from stretto.core.settings import LARGEST_SCALE
 from stretto.engine.model import Model
 from stretto.models.control_vector import ControlVector, load_directions, steering
-from stretto.weights.locate import local_path
 
 Scale = Annotated[float, Field(ge=-LARGEST_SCALE, le=LARGEST_SCALE)]
 Layer = Annotated[int, Field(ge=0, lt=2**31)]

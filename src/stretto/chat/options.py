@@ -59,6 +59,9 @@ class Options(Fields):
     n_probs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] = 0
     post_sampling_probs: bool = False
     cache_prompt: bool = True
+    n_cache_reuse: Count = 0
+    n_keep: Annotated[int, Field(ge=-1, le=2**31)] = 0
+    n_discard: Count = 0
     lora: LoraScales | None = None
 
     seed: int = -1

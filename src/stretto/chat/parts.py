@@ -1,6 +1,6 @@
 """What a reply's text is parsed into. Parts come in the order in which they were written."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Thought(NamedTuple):
@@ -24,3 +24,11 @@ class Arguments(NamedTuple):
 
 
 Part = Thought | Answer | Call | Arguments
+
+
+class Meaning(NamedTuple):
+    """A whole reply, as a client keeps it."""
+
+    content: str
+    reasoning: str
+    calls: list[tuple[str, Any]]  # a name, and arguments or their JSON text

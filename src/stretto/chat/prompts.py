@@ -26,7 +26,8 @@ class Prompts:
     def __init__(self, model: Model) -> None:
         self._model, self._tokenizer = model, model.tokenizer
         self._pair_template = model.file.get("tokenizer.chat_template.rerank", str, "")
-        fitting = model.context * self._tokenizer.longest_token - 1
+        self._room = model.longest_prompt + 1
+        fitting = self._room * self._tokenizer.longest_token - 1
         self._most_characters = max(fitting, _QUICK_TO_TOKENIZE)
         self.disguise = Disguise(self._tokenizer.control_tokens)
 
@@ -69,12 +70,12 @@ class Prompts:
         """Refuse a text that cannot possibly fit, before spending time on it."""
         if characters > self._most_characters:
             fewest = characters // self._tokenizer.longest_token
-            raise ContextExceededError(fewest, self._model.context, exact=False)
+            raise ContextExceededError(fewest, self._room, exact=False)
 
     def check_count(self, messages: int) -> None:
         """Likewise for messages, at a token each."""
-        if messages > self._model.context:
-            raise ContextExceededError(messages, self._model.context, exact=False)
+        if messages > self._room:
+            raise ContextExceededError(messages, self._room, exact=False)
 
     def _framed(
         self, field: str, content: Any, frame: Callable[[list[int]], list[int]]

@@ -19,10 +19,10 @@ class Requests:
     def __init__(self, model: Model, serving: ServingSettings) -> None:
         self._model, self._serving = model, serving
         self._sampling = sampling_defaults(model.file)
-        self._flags = Options.parse(dict(serving.defaults))
+        self.flags = Options.parse(dict(serving.defaults))
         self._shown = frozenset(model.tokenizer.control_tokens.values() if serving.special else ())
         plain = self.build([], Options())
-        seed = RANDOM_SEED if self._flags.seed == -1 else self._flags.seed
+        seed = RANDOM_SEED if self.flags.seed == -1 else self.flags.seed
         self.default = replace(plain, sampling=replace(plain.sampling, seed=seed))
 
     def build(
@@ -34,8 +34,8 @@ class Requests:
         preserved: Iterable[int] = (),
     ) -> Request:
         """Compiles what the request needs, so that the engine's thread never has to."""
-        options, tokenizer = given.over(self._flags), self._model.tokenizer
-        if given.dry_sequence_breakers == [] != self._flags.dry_sequence_breakers:
+        options, tokenizer = given.over(self.flags), self._model.tokenizer
+        if given.dry_sequence_breakers == [] != self.flags.dry_sequence_breakers:
             raise RequestError("dry_sequence_breakers", "it is empty; leave it out for the default")
         if grammar and given.grammar_field:
             raise RequestError(given.grammar_field, f"it cannot be combined with {grammar.field}")
@@ -57,6 +57,9 @@ class Requests:
             allowlist=constraints.allowlist_of(options, tokenizer),
             least_indent=options.n_indent,
             most_seconds=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
+            keep=options.n_keep,
+            discard=options.n_discard,
+            least_run=options.n_cache_reuse,
         )
         prepare(request, self._model)
         return request

@@ -1,12 +1,16 @@
 """A running model, as every way in sees it: the HTTP routes, the terminal and the library."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from stretto.chat.adapters import Adapters
+from stretto.chat.conversation import Conversation
 from stretto.chat.options import Options
+from stretto.chat.outline import outline
 from stretto.chat.prompts import Prompts
+from stretto.chat.reply_memory import ReplyMemory
 from stretto.chat.requests import Requests
 from stretto.chat.turn import Chat
 from stretto.core.constraints import Grammar, Reasoning
@@ -16,6 +20,8 @@ from stretto.engine.engine import Engine
 from stretto.engine.messages import Request
 from stretto.engine.model import Model, load_model
 
+log = logging.getLogger(__name__)
+
 
 class Service:
     def __init__(self, model: Model, serving: ServingSettings) -> None:
@@ -24,8 +30,11 @@ class Service:
         self.prompts = Prompts(model)
         self.chat = Chat(model, self.prompts, serving.chat)
         self.adapters = Adapters(model)
+        self.reply_memory = ReplyMemory(model.tokenizer) if serving.reply_memory else None
         self._requests = Requests(model, serving)
         self.engine = Engine(model)
+        if model.layout.causal:
+            _note_modes_that_are_off(model, self._requests.default)
 
     @classmethod
     def load(
@@ -53,7 +62,11 @@ class Service:
         request = self._requests.build(prompt, options, grammar, reasoning, preserved)
         request = replace(request, tenant=tenant, traits=self.adapters.traits(prompt, options.lora))
         self.engine.check(request)
-        return request
+        texts = [m.content for m in options.messages] if isinstance(options, Conversation) else []
+        return replace(request, outline=outline(self.model.tokenizer, prompt, texts))
+
+    def with_defaults(self, options: Options) -> Options:
+        return options.over(self._requests.flags)
 
     def default_request(self) -> Request:
         """What a request with no options would get. Its prompt is empty."""
@@ -61,3 +74,19 @@ class Service:
 
     def close(self) -> None:
         self.engine.close()
+
+
+def _note_modes_that_are_off(model: Model, default: Request) -> None:
+    settings, layout = model.settings, model.layout
+    if layout.movable:
+        reason = "it cannot be combined with self-extend"
+    else:
+        kind = "recurrent state" if layout.state_bytes else "a sliding window"
+        reason = f"this model has {kind}, which cannot be shifted"
+    for mode, is_asked, is_possible in (
+        ("context shift", settings.context_shift, model.can_shift),
+        ("cache reuse", default.least_run, model.can_shift),
+        ("self-extend", settings.group_factor > 1, model.grouping),
+    ):
+        if is_asked and not is_possible:
+            log.warning("%s is off: %s", mode, reason)

@@ -1,6 +1,6 @@
 """A conversation, to all that its next turn needs: a prompt, constraints and a parser."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -11,6 +11,7 @@ from stretto.chat.conversation import Conversation, Function, Message, PastCall
 from stretto.chat.habits import Habits, PlainHabits
 from stretto.chat.history import Invocation, Said, merged, repaired
 from stretto.chat.named_templates import template_source
+from stretto.chat.parts import Meaning
 from stretto.chat.prefill import opened
 from stretto.chat.prompts import Prompts
 from stretto.chat.replies.formats import REPLY_STYLES, CallFormat, ReplyStyle, to_json
@@ -47,6 +48,7 @@ class Turn:
     prefill: str  # the beginning of the answer, which the prompt holds
     expected: Expected
     reasoning_format: ReasoningFormat
+    remember: Callable[[Meaning, list[int]], None] | None = None  # takes the reply and its tokens
 
     def parser(self) -> ReplyParser:
         return ReplyParser(self.expected, thinks_aloud=self.reasoning_format == "none")

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Column, Table
 
-from stretto.backends.cpu import CpuBackend
+from stretto.backends.cpu.backend import CpuBackend
 from stretto.cli.flags.parser import Given
 from stretto.cli.loading import model_path
 from stretto.cli.locking import lock_if_asked

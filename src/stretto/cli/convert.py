@@ -6,8 +6,9 @@ from pathlib import Path
 from stretto.cli.flags.parser import Given
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
+from stretto.core.folders import local_path
 from stretto.weights.convert import convert, usual_type
-from stretto.weights.locate import fetch_checkpoint, is_repository, local_path
+from stretto.weights.locate import fetch_checkpoint, is_repository
 
 log = logging.getLogger(__name__)
 

@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from stretto.backends.cpu import layout_of
+from stretto.backends.cpu.backend import layout_of
 from stretto.chat.abilities import template_abilities
 from stretto.chat.template import ChatTemplate
 from stretto.cli.flags.parser import Given
 from stretto.cli.loading import model_path
 from stretto.cli.settings import engine_settings
 from stretto.core.display import in_units
+from stretto.core.folders import local_path
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import least_capacity
 from stretto.engine.model import WORKING_MEMORY, open_network
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring
 from stretto.models.control_vector import load_directions
-from stretto.weights.locate import local_path
 from stretto.weights.tokenizer import Tokenizer
 
 

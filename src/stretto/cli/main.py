@@ -10,7 +10,7 @@ from types import ModuleType
 
 from stretto.cli.flags.parser import UsageError, parse
 from stretto.cli.logs import start_logging
-from stretto.cli.startup import long_lived_objects
+from stretto.cli.startup import long_lived_objects, prepare_memory
 from stretto.core.errors import StrettoError
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,8 @@ def _run(arguments: Sequence[str]) -> None:
     # As an exception, so that requests are ended and half-written files removed.
     stopped = 0 if given.command == "serve" else 128 + signal.SIGTERM
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
+    if given.command in ("serve", "chat") and "model" in given:
+        prepare_memory(given["model"])
     _command(given.command).run(given)
 
 

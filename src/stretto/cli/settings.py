@@ -9,7 +9,9 @@ from stretto.cli.flags.values import unescaped
 from stretto.core.serving import ChatSettings, ServingSettings
 from stretto.core.settings import EngineSettings, RopeSettings
 
-_REQUEST_FIELDS = {"system_prompt", *(flag.key for flag in (*SAMPLING.flags, *LIMITS.flags))}
+_REQUEST_FIELDS = {"system_prompt", "n_keep", "n_cache_reuse"}.union(
+    flag.key for flag in (*SAMPLING.flags, *LIMITS.flags)
+)
 
 
 def fields_of(kind: Any, given: Given) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What the engine hands to a back end for one step, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 PAGE_TOKENS = 32
@@ -9,6 +9,11 @@ NEVER = 2**31 - 1  # a position that no sequence reaches
 
 def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
+
+
+def place(pages: Sequence[int], position: int) -> int:
+    """Where a sequence's token lies, among the slots of all pages."""
+    return pages[position // PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS
 
 
 class Capacity(NamedTuple):
@@ -25,12 +30,21 @@ class Layout(NamedTuple):
     state_bytes: int = 0  # of the recurrent ones
     window: int = 0
     causal: bool = True  # if not, a sequence is computed in one step, and nothing is kept
+    movable: bool = False  # all that it keeps can be given other positions by a `Move`
 
     def bytes_of(self, capacity: Capacity) -> int:
         pages, windows, states = capacity
         return (
             pages * self.page_bytes + windows * self.window_page_bytes + states * self.state_bytes
         )
+
+
+class Stores(NamedTuple):
+    """Each gives the memory behind a number, for saving it and putting it back."""
+
+    pages: Callable[[int], memoryview]
+    window_pages: Callable[[int], memoryview]
+    states: Callable[[int], memoryview]
 
 
 class Draw(NamedTuple):
@@ -78,6 +92,16 @@ class Span(NamedTuple):
     old_state: int = -1  # is only read, and not at position 0
     new_state: int = -1
     traits: Traits = Traits()
+    lag: int = 0  # RoPE takes each position to be this much less
+
+
+class Move(NamedTuple):
+    """Keys and values that change `place`. All are read before any is written."""
+
+    sources: Sequence[int]
+    targets: Sequence[int]
+    turns: Sequence[int]  # how many positions RoPE adds to each key
+    stretched: bool = False
 
 
 Copies = Sequence[tuple[int, int]]  # (from, to) pages, copied in order before all else

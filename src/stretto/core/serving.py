@@ -38,4 +38,6 @@ class ServingSettings:
     slots: bool = True
     props: bool = False  # POST /props
     max_queue: int = 4096  # requests that may wait for their turn
+    reply_memory: bool = False
+    slot_folder: Path | None = None
     vector_folder: Path | None = None

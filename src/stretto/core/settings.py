@@ -38,7 +38,12 @@ class EngineSettings:
     batch: int = 512  # tokens in one step
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"
-    cache_ram: int = 8192  # MiB of pages beyond one full context; -1 is what memory allows
+    cache_ram: int = 8192  # MiB of idle pages and checkpoints; -1 is what memory allows
+    cache_dir: str = ""  # of the disk tier; by default the cache folder
+    cache_disk: int = -1  # MiB; -1 depends on the free space, and 0 turns the tier off
+    context_shift: bool = False
+    group_factor: int = 1  # of self-extend; 1 is off
+    group_width: int = 512
     pooling: str = ""  # by default the model's own
     lora: tuple[Scaled, ...] = ()
     control_vectors: tuple[Scaled, ...] = ()
@@ -48,12 +53,18 @@ class EngineSettings:
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}
+        least |= {"cache_disk": -1, "group_factor": 1, "group_width": 1}
         for name, bound in least.items():
             value = getattr(self, name)
             if not isinstance(value, int) or value < bound:
                 raise StrettoError(f"{name} must be a whole number from {bound} up, not {value!r}")
         if self.threads > MOST_THREADS:
             raise StrettoError(f"threads must be at most {MOST_THREADS}, not {self.threads}")
+        if self.group_width % self.group_factor:
+            raise StrettoError(
+                f"self-extend's width (-gaw {self.group_width}) must be a multiple of its factor "
+                f"(-gan {self.group_factor})"
+            )
         for kind in self.cache_type_k, self.cache_type_v:
             if kind not in CACHE_TYPES:
                 raise StrettoError(

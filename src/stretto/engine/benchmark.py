@@ -5,10 +5,10 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from stretto.backends.cpu import CpuBackend
-from stretto.cache.pool import Pool
+from stretto.backends.cpu.backend import CpuBackend
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 from stretto.core.errors import UnsupportedError
 from stretto.core.machine import available_memory
@@ -17,7 +17,7 @@ from stretto.engine.generation import Generation
 from stretto.engine.loop import StepLoop
 from stretto.engine.messages import Event, Failed, Request
 from stretto.engine.model import Model
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.tiers import Tiers
 
 log = logging.getLogger(__name__)
 
@@ -60,20 +60,21 @@ def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Meas
             log.warning("%s is left out: it needs -np %d", workload.name, workload.users)
         elif length <= model.context and pages <= model.capacity.pages:
             # Shared, so that a prompt that is not timed is read only once
-            pool = Pool(model.capacity._replace(pages=pages), model.layout.window)
-            runs = [_measure(model, workload, pool, probe) for _ in range(repetitions)]
+            settings = replace(model.settings, cache_disk=0, cache_ram=-1)
+            capacity = model.capacity._replace(pages=pages)
+            tiers = Tiers(replace(model, settings=settings, capacity=capacity))
+            runs = [_measure(model, workload, tiers, probe) for _ in range(repetitions)]
             yield workload, Measurement(*map(statistics.median, zip(*runs, strict=True)))
         else:
             log.warning("%s is left out: it needs -c %d", workload.name, pages * PAGE_TOKENS)
 
 
 def _measure(
-    model: Model, workload: Workload, pool: Pool, probe: Callable[[], float]
+    model: Model, workload: Workload, tiers: Tiers, probe: Callable[[], float]
 ) -> Measurement:
     backend = model.backend
     assert isinstance(backend, CpuBackend)
-    scheduler = Scheduler(pool, model.settings.parallel, model.settings.batch)
-    loop = StepLoop(backend, scheduler)
+    loop = StepLoop(model, tiers)
     generations = [_generation(model, workload, user) for user in range(workload.users)]
     sequences = [generation.sequence for generation in generations]
     for generation in generations:

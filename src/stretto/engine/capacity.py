@@ -1,6 +1,7 @@
 """How many pages and states to reserve, given the memory at hand."""
 
 import logging
+from operator import add
 
 from stretto.core.batch import PAGE_TOKENS, Capacity, Layout, pages_for
 from stretto.core.display import in_units
@@ -16,7 +17,7 @@ _NODE_BYTES = 1024  # about what the tree needs to remember a page
 def least_capacity(layout: Layout, settings: EngineSettings, context: int) -> Capacity:
     """One full context, and the windows and states of all the requests that may run at once."""
     pages, users = pages_for(context), settings.parallel
-    windows = min(users * (pages_for(layout.window) + 2) + pages_for(settings.batch), users * pages)
+    windows = min(users * (pages_for(layout.window) + 3) + pages_for(settings.batch), users * pages)
     return Capacity(
         pages if layout.page_bytes else users * pages,
         windows if layout.window else 0,
@@ -47,7 +48,15 @@ def fit(layout: Layout, settings: EngineSettings, context: int, room: int) -> tu
         return context, Capacity(least.pages + min(settings.batch, spare // layout.page_bytes))
     if settings.cache_ram >= 0:
         spare = min(spare, settings.cache_ram * 2**20)
+    return context, Capacity(*map(add, least, _bought(layout, spare)))
+
+
+def idle_limit(layout: Layout, settings: EngineSettings) -> Capacity | None:
+    return _bought(layout, settings.cache_ram * 2**20) if settings.cache_ram >= 0 else None
+
+
+def _bought(layout: Layout, size: int) -> Capacity:
+    """In equal shares for the kinds of memory that the model has."""
     prices = layout.page_bytes or _NODE_BYTES, layout.window_page_bytes, layout.state_bytes
-    share = spare // sum(map(bool, prices))
-    counts = (n + share // price if price else 0 for n, price in zip(least, prices, strict=True))
-    return context, Capacity(*counts)
+    share = size // sum(map(bool, prices))
+    return Capacity(*(share // price if price else 0 for price in prices))

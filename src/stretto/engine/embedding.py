@@ -8,7 +8,7 @@ from stretto.core.errors import ModelError
 from stretto.engine.messages import Embedded, EmbeddingRequest, EmbeddingSink
 from stretto.engine.model import Model
 from stretto.engine.pooling import Pooler
-from stretto.engine.scheduler import Sequence
+from stretto.engine.sequence import Sequence
 
 
 class Embedding:

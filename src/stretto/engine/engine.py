@@ -4,10 +4,10 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-from stretto.cache.pool import Pool
 from stretto.core.errors import (
     ContextExceededError,
     RequestError,
@@ -19,7 +19,8 @@ from stretto.engine.generation import Generation
 from stretto.engine.loop import Job, StepLoop
 from stretto.engine.messages import EmbeddingRequest, EmbeddingSink, Failed, Request, Sink
 from stretto.engine.model import Model
-from stretto.engine.scheduler import Scheduler
+from stretto.engine.slots import Slots
+from stretto.engine.tiers import Tiers
 from stretto.sampling.sampler import banned_tokens
 
 _CLOSED = "the model has been closed"
@@ -34,12 +35,11 @@ class Ticket(NamedTuple):
 
 class Engine:
     def __init__(self, model: Model) -> None:
-        self._model, layout, settings = model, model.layout, model.settings
-        self._pool = pool = Pool(model.capacity, layout.window)
-        scheduler = Scheduler(pool, settings.parallel, settings.batch, causal=layout.causal)
-        self._loop = StepLoop(model.backend, scheduler)
-        self.status, self._scheduler = self._loop.status, scheduler
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._model, self._tiers = model, Tiers(model, partial(self._mailbox.put, lambda: None))
+        self._loop = StepLoop(model, self._tiers)
+        self.status, self._scheduler = self._loop.status, self._loop.scheduler
+        self.slots = Slots(model, self._tiers, self._loop, self._post)
         self._closing = threading.Lock()  # so that no request slips in behind the last message
         self._open, self._process = True, os.getpid()
         self._thread = threading.Thread(target=self._serve, name="stretto-engine", daemon=True)
@@ -56,15 +56,15 @@ class Engine:
 
     @property
     def pages_in_use(self) -> int:
-        return self._pool.pages.size - self._pool.pages.free
+        return self._tiers.pool.pages.size - self._tiers.pool.pages.free
 
     def check(self, request: Request) -> None:
         if not self._model.layout.causal:
             raise UnsupportedError("this model writes no text; use it to embed or to rerank")
         if not request.prompt:
             raise RequestError("prompt", "it is empty")
-        if len(request.prompt) >= self._model.context:
-            raise ContextExceededError(len(request.prompt), self._model.context)
+        if len(request.prompt) > self._model.longest_prompt:
+            raise ContextExceededError(len(request.prompt), self._model.longest_prompt + 1)
         self._model.check_tokens("prompt", request.prompt)
         self._model.check_tokens("logit_bias", request.sampling.logit_bias)
         tokenizer = self._model.tokenizer
@@ -86,6 +86,8 @@ class Engine:
         """
         self.check(request)
         generation = Generation(request, sink, self._model, turn)
+        if request.cache_prompt:
+            self._tiers.look_up(generation.sequence)
         return Ticket(self._start(generation), generation.end_reasoning)
 
     def embed(
@@ -96,7 +98,7 @@ class Engine:
         return self._start(Embedding(request, sink, self._model, turn))
 
     def close(self) -> None:
-        """End all requests with an error, once the current step is over."""
+        """End all requests with an error, once the current step is over; then save the cache."""
         self._refuse_more()
         if threading.current_thread() is not self._thread:
             self._thread.join()
@@ -113,6 +115,13 @@ class Engine:
                 job.sink(Failed(UnavailableError(_CLOSED)))
         return partial(self._mailbox.put, partial(self._loop.cancel, job))
 
+    def _post(self, action: Callable[[], None], done: Future[int]) -> None:
+        with self._closing:
+            if self._open:
+                self._mailbox.put(action)
+            else:
+                done.set_exception(UnavailableError(_CLOSED))
+
     def _refuse_more(self) -> None:
         with self._closing:
             self._open = False
@@ -128,10 +137,13 @@ class Engine:
             raise
         finally:
             self._loop.abort(UnavailableError(_CLOSED))
+            self._tiers.close()
 
     def _read_mail(self) -> bool:
         """Blocks while there is nothing to do. False once the engine is closed."""
         while not (self._loop.busy and self._mailbox.empty()):
+            if self._mailbox.empty():
+                self._tiers.settle(busy=False)
             if (message := self._mailbox.get()) is None:
                 return False
             message()

@@ -5,13 +5,14 @@ import time
 import uuid
 from typing import Literal
 
-from stretto.core.batch import Candidates
+from stretto.core.batch import NEVER, Candidates
 from stretto.core.errors import ModelError
+from stretto.engine.cut import Cut
 from stretto.engine.holdback import Holdback
 from stretto.engine.messages import Finished, Request, Sink, Token, Usage
 from stretto.engine.model import Model
 from stretto.engine.picker import Pick, Picker, Row
-from stretto.engine.scheduler import Sequence
+from stretto.engine.sequence import Sequence
 from stretto.engine.text import Indentation, TextStream
 
 _Reason = Literal["end", "limit", "context"]
@@ -27,34 +28,84 @@ def prepare(request: Request, model: Model) -> None:
         Holdback(request.bans, picker)
 
 
+def cut_for(request: Request, model: Model) -> Cut | None:
+    if not model.shifts_context:
+        return None
+    keep = len(request.prompt) if request.keep < 0 else request.keep + model.tokenizer.adds_bos
+    return Cut.of(model.context, keep, request.discard)
+
+
 class Generation:
     def __init__(self, request: Request, sink: Sink, model: Model, turn: int = 0) -> None:
         self.sink, self.request = sink, request
         self._tokenizer, self._context = model.tokenizer, model.context
         self._picker = Picker(request, model.tokenizer)
         self._holdback = Holdback(request.bans, self._picker) if request.bans else None
+        self._history = list(request.prompt)  # the sequence's tokens, until some are cut out
+        self._cut = cut_for(request, model)
         # The length at which the sequence must be computed again, with LongRoPE's long factors
-        self.stretches_at = model.short_context + 1
-        stretched = len(request.prompt) >= self.stretches_at
-        # A rewind resumes from the prefix cache, so it needs a tree even if it shares nothing.
-        private = f"\0{uuid.uuid4()}" if request.bans else None
-        self.sequence = Sequence(
-            list(request.prompt),
-            request.tenant if request.cache_prompt else private,
-            request.traits._replace(stretched=stretched, draw=self._picker.draw),
-            turn=turn,
+        self._stretches_at = (
+            model.short_context + 1 if model.short_context < model.context else NEVER
         )
-        self.rewind_to: int | None = None  # the length to which the loop must cut the sequence
+        self._groups_at = model.grouping.width + 1 if model.grouping else NEVER
+        self._least_run = request.least_run if model.can_shift else 0
+        # Rewinds and shifts resume from the tree, so they need one even if nothing is shared.
+        private = f"\0{uuid.uuid4()}" if request.bans or self._cut else None
+        self.sequence = Sequence(
+            self._history,
+            request.tenant if request.cache_prompt else private,
+            turn=turn,
+            slot=request.slot,
+            pinned=request.slot >= 0,
+            marks=request.outline.boundaries,
+        )
+        self.must_restart = False  # the loop must then preempt the sequence, and call `restart`
+        self._rewind_to: int | None = None
+        self._lossy: tuple[str, ...] = ()
+        self.restart()
         self._text = TextStream(request.stop)
         self._indentation = Indentation(request.least_indent) if request.least_indent else None
         self.candidates_wanted = request.top_logprobs or 0
-        self._cached = self._sent = 0
+        self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
         self._started = self._first_token = 0.0
 
+    def restart(self) -> None:
+        """Sets the sequence's tokens and traits. The cache knows best from where it can go on."""
+        history, sequence = self._history, self.sequence
+        if self._rewind_to is not None:
+            del history[self._rewind_to :]
+        self._rewind_to, self.must_restart = None, False
+        sequence.tokens, sequence.least_run = history, self._least_run
+        stretched = len(history) >= self._stretches_at
+        sequence.traits = self.request.traits._replace(stretched=stretched, draw=self._picker.draw)
+        if self._cut and (discarded := self._cut.discarded(len(history))):
+            sequence.tokens = self._cut.apply(history)
+            sequence.traits = self._cut.adjusted(sequence.traits, discarded)
+            sequence.least_run = min(self._cut.least_run, self._least_run or NEVER)
+            self._note_loss("context_shift")
+
+    def note_start(self) -> None:
+        self._started = self._started or time.perf_counter()
+
     def note_admission(self) -> None:
-        """Only the first counts: after a preemption, the sequence finds its own pages."""
-        if not self._started:
-            self._started, self._cached = time.perf_counter(), self.sequence.computed
+        """Only for the first: after a preemption, the sequence finds its own pages."""
+        self.note_start()
+        self._cached = self.sequence.computed
+        if self.sequence.lossy and not self._lossy:
+            self._note_loss("cache_reuse")
+
+    def in_prompt(self, position: int) -> int:
+        """Where a position of the sequence, as it was first admitted, lies in the request."""
+        is_behind_cut = self._cut and position >= self._cut.keep
+        return position + (len(self.request.prompt) - self.prompt_tokens if is_behind_cut else 0)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._first_token > 0
+
+    @property
+    def written(self) -> int:
+        return len(self._history) - len(self.request.prompt)
 
     def end_reasoning(self) -> bool:
         """Spends the reasoning budget, if the reply has reasoning tags. Any thread may call it."""
@@ -70,46 +121,56 @@ class Generation:
             return Finished("limit", "", self.usage())
         if self._holdback:
             return self._advance_under_bans(self._holdback, candidates, whole_row)
-        tokens = self.sequence.tokens
-        pick = self._picker.pick(candidates, whole_row, tokens)
-        tokens.append(pick.token)
+        pick = self._picker.pick(candidates, whole_row, self._history)
+        self._append(pick.token)
         return self._send(pick, self._reason_to_end(pick.token, self._sent + 1))
 
     def usage(self) -> Usage:
         return Usage(
-            prompt_tokens=len(self.request.prompt),
-            cached_tokens=self._cached,
-            reply_tokens=self._sent,
-            prompt_seconds=self._first_token - self._started,
-            reply_seconds=time.perf_counter() - self._first_token,
-            slot=self.sequence.slot,
+            self.prompt_tokens,
+            self._cached,
+            self._sent,
+            self._first_token - self._started,
+            time.perf_counter() - self._first_token,
+            self.sequence.slot,
+            self._lossy,
         )
 
     def _advance_under_bans(
         self, holdback: Holdback, candidates: Candidates, whole_row: Row
     ) -> Finished | None:
-        tokens, prompt = self.sequence.tokens, len(self.request.prompt)
+        history = self._history
         for _ in range(_DRAWS_PER_STEP):
-            pick = self._picker.pick(candidates, whole_row, tokens)
-            released, position = holdback.add(pick, self._piece(pick.token), len(tokens))
+            pick = self._picker.pick(candidates, whole_row, history)
+            released, position = holdback.add(pick, self._piece(pick.token), len(history))
             if position is None:
-                tokens.append(pick.token)
-                reason = self._reason_to_end(pick.token, len(tokens) - prompt + holdback.forfeited)
+                self._append(pick.token)
+                reason = self._reason_to_end(pick.token, self.written + holdback.forfeited)
                 return self._send_all(released + holdback.rest() if reason else released, reason)
-            if position < len(tokens):
+            if position < len(history):
                 break
-        self.rewind_to = position
+        self._rewind_to, self.must_restart = position, True
         return None
+
+    def _append(self, token: int) -> None:
+        history, tokens = self._history, self.sequence.tokens
+        if len(history) >= self._groups_at:
+            self._note_loss("self_extend")
+        history.append(token)
+        if tokens is not history:
+            tokens.append(token)
+        self.must_restart = len(history) == self._stretches_at or len(tokens) == self._context
+
+    def _note_loss(self, kind: str) -> None:
+        if kind not in self._lossy:
+            self._lossy += (kind,)
 
     def _reason_to_end(self, token: int, written: int) -> _Reason | None:
         if token in self._tokenizer.end_tokens:
             return "end"
-        if self._is_spent(written):
+        if (limit := self.request.max_tokens) is not None and written >= limit:
             return "limit"
-        return "context" if len(self.sequence.tokens) >= self._context else None
-
-    def _is_spent(self, written: int) -> bool:
-        return self.request.max_tokens is not None and written >= self.request.max_tokens
+        return None if self._cut or len(self._history) < self._context else "context"
 
     def _send_all(self, picks: list[Pick], reason: _Reason | None) -> Finished | None:
         for count, pick in enumerate(picks, 1):

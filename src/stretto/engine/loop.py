@@ -1,66 +1,106 @@
 """The one step loop: schedule, run, commit. Only the engine's thread touches it."""
 
+import time
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
-from stretto.backends.ops import Backend
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.embedding import Embedding
+from stretto.engine.errand import Errand
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Failed
+from stretto.engine.model import Model
 from stretto.engine.reading import Reading
-from stretto.engine.scheduler import Scheduler, Sequence, Work
+from stretto.engine.scheduler import Scheduler, Work
+from stretto.engine.sequence import Sequence
 from stretto.engine.status import Status
+from stretto.engine.tiers import Tiers
 
-Job = Generation | Embedding
+Job = Generation | Embedding | Errand
+
+_TRANSFER_SECONDS = 0.025  # of a file's pieces between two steps
 
 
 class StepLoop:
-    def __init__(self, backend: Backend, scheduler: Scheduler) -> None:
-        self._backend, self._scheduler, self.status = backend, scheduler, Status()
+    def __init__(self, model: Model, tiers: Tiers) -> None:
+        self._backend, self._tiers, self.status = model.backend, tiers, Status(model.tokenizer)
+        self.scheduler = Scheduler(
+            tiers.pool,
+            model.settings.parallel,
+            model.settings.batch,
+            causal=model.layout.causal,
+            grouping=model.grouping,
+        )
         self._jobs: dict[Sequence, Job] = {}
         self._readings: dict[Sequence, Reading] = {}
+        self._after: dict[Sequence, list[Callable[[], None]]] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self._jobs)
 
     def add(self, job: Job) -> None:
-        sequence = job.sequence
-        self._jobs[sequence] = job
-        if isinstance(job, Generation):
-            sequence.slot, sequence.pinned = job.request.slot, job.request.slot >= 0
-            if job.request.reports_progress or job.request.scores_prompt:
-                self._readings[sequence] = Reading(job)
-        self._scheduler.add(sequence)
+        self._jobs[job.sequence] = job
+        if isinstance(job, Generation) and (
+            job.request.reports_progress or job.request.scores_prompt
+        ):
+            self._readings[job.sequence] = Reading(job)
+        self.scheduler.add(job.sequence)
+
+    def when_idle(self, slot: int, action: Callable[[], None]) -> None:
+        """As soon as the first request that has that slot, or waits for it, has ended."""
+        if holder := next((each for each in self._jobs if each.slot == slot), None):
+            self._after.setdefault(holder, []).append(action)
+        else:
+            action()
 
     def cancel(self, job: Job) -> None:
-        if self._jobs.pop(job.sequence, None):
-            if isinstance(job, Generation):
-                self._readings.pop(job.sequence, None)
-                self.status.end(job)
-            self._scheduler.remove(job.sequence)
+        if not self._jobs.pop(sequence := job.sequence, None):
+            return
+        lease = sequence.lease
+        if isinstance(job, Generation):
+            self._readings.pop(sequence, None)
+            self.status.end(job)
+        self.scheduler.remove(sequence)
+        if isinstance(job, Generation) and not job.request.cache_prompt:
+            if sequence.tenant:
+                self._tiers.pool.erase_tenant(sequence.tenant)
+        elif lease and not isinstance(job, Embedding):  # those are many, and seldom come again
+            self._tiers.keep(sequence, lease)
+        for action in self._after.pop(sequence, ()):
+            action()
 
     def step(self) -> None:
-        work, copies, window_copies, admitted = self._scheduler.schedule()
+        work, copies, window_copies, admitted, moves = self.scheduler.schedule()
+        self._tiers.settle(busy=True)
         for sequence in admitted:
             if isinstance(job := self._jobs[sequence], Generation) and self.status.begin(job):
                 job.note_admission()
                 if reading := self._readings.get(sequence):
                     reading.report()
-        self.status.totals.steps += 1
+        for move in moves:
+            self._backend.move(move)
+        self.status.totals.steps += bool(work)
         self.status.totals.spans += len(work)
-        self._run(work, copies, window_copies)
+        if work:
+            self._run(work, copies, window_copies)
+        else:
+            self._backend.run(Batch((), copies, window_copies))
+        if len(work) < len(self.scheduler.running):
+            for sequence in self.scheduler.running.copy():
+                if sequence.transfer or not sequence.pending:
+                    self._transfer(self._jobs[sequence])
 
     def abort(self, error: StrettoError) -> None:
         """Tell every request that the loop has stopped for good."""
         while self._jobs:
-            self._jobs.popitem()[1].sink(Failed(error))
+            self.cancel(job := next(iter(self._jobs.values())))
+            job.sink(Failed(error))
 
     def _run(self, work: list[Work], copies: Copies = (), window_copies: Copies = ()) -> None:
         jobs = [self._jobs[item.sequence] for item in work]
-        wanted = max(job.candidates_wanted for job in jobs)
+        wanted = max([job.candidates_wanted for job in jobs])
         try:
             rows = self._backend.run(Batch([w.span for w in work], copies, window_copies, wanted))
         except Exception as error:
@@ -71,44 +111,74 @@ class StepLoop:
                     self._run([item])
             return
 
-        predictions, first_output = enumerate(rows), 0
+        first_row = first_output = 0
         for item, job in zip(work, jobs, strict=True):
-            self._scheduler.commit(item)
+            self.scheduler.commit(item)
+            span = item.span
             try:
                 if isinstance(job, Generation):
-                    self._advance(job, item.span, list(islice(predictions, item.span.outputs)))
-                elif item.span.outputs:
-                    self._absorb(job, item.span, first_output)
+                    first_row += span.outputs
+                    self._advance(job, span, rows, first_row)
+                elif isinstance(job, Errand):
+                    job.computed += len(span.tokens)
+                elif span.outputs:
+                    self._absorb(job, span, first_output)
             except Exception as error:
                 self._fail(job, error)
-            first_output += item.span.outputs
+            first_output += span.outputs
 
     def _advance(
-        self, generation: Generation, span: Span, rows: list[tuple[int, Candidates]]
+        self, generation: Generation, span: Span, rows: list[Candidates], end: int
     ) -> None:
+        """The span's rows of logits are the last before `end`."""
         sequence = generation.sequence
-        if reading := self._readings.get(sequence):
-            reading.note(span, rows, self._backend.logits)
+        if self._readings and (reading := self._readings.get(sequence)):
+            own = range(end - span.outputs, end)
+            reading.note(span, [(row, rows[row]) for row in own], self._backend.logits)
         if sequence.pending:
             return
-        self._readings.pop(sequence, None)
-        row, candidates = rows[-1]
-        if ending := generation.advance(candidates, partial(self._backend.logits, row)):
+        ends_prompt = not generation.has_begun
+        if ending := generation.advance(rows[end - 1], partial(self._backend.logits, end - 1)):
             self.cancel(generation)
             generation.sink(ending)
-        elif generation.rewind_to is not None or len(sequence.tokens) == generation.stretches_at:
-            # Either way, the cache knows best from where the sequence can go on.
-            self._scheduler.preempt(sequence)
-            if generation.rewind_to is not None:
-                del sequence.tokens[generation.rewind_to :]
-                generation.rewind_to = None
-            stretched = len(sequence.tokens) >= generation.stretches_at
-            sequence.traits = sequence.traits._replace(stretched=stretched)
+        if ends_prompt:
+            self._end_prompt(generation)
+        if generation.must_restart and not ending:
+            self.scheduler.preempt(sequence)
+            generation.restart()
+
+    def _end_prompt(self, generation: Generation) -> None:
+        sequence = generation.sequence
+        self._readings.pop(sequence, None)
+        if not sequence.hit.from_disk:
+            self._tiers.note_prompt(generation.usage())
+        if sequence.lease and generation.request.cache_prompt:  # the reply may take minutes
+            self._tiers.keep(sequence, sequence.lease)
 
     def _absorb(self, embedding: Embedding, span: Span, first_output: int) -> None:
         if ending := embedding.absorb(span, self._backend.hidden(first_output, span.outputs)):
             self.cancel(embedding)
             embedding.sink(ending)
+
+    def _transfer(self, job: Job) -> None:
+        """Goes on with what a sequence loads from its source, or with the end of an errand."""
+        sequence, deadline = job.sequence, time.perf_counter() + _TRANSFER_SECONDS
+        if isinstance(job, Generation):
+            job.note_start()
+        try:
+            if isinstance(job, Errand) and not sequence.transfer:
+                sequence.transfer = job.finish(sequence)
+            if any(time.perf_counter() > deadline for _ in sequence.transfer or ()):
+                return
+        except Exception as error:
+            self._fail(job, error)
+            return
+        if sequence.source:  # it now finds that in the tree
+            sequence.source = None
+            self.scheduler.preempt(sequence)
+        elif isinstance(job, Errand):
+            self.cancel(job)
+            job.done.set_result(job.computed)
 
     def _fail(self, job: Job, error: Exception) -> None:
         self.cancel(job)

@@ -11,6 +11,13 @@ from stretto.core.errors import StrettoError
 from stretto.core.sampling import SamplingSettings
 
 
+class Outline(NamedTuple):
+    """Positions in a prompt."""
+
+    boundaries: tuple[int, ...] = ()  # where a message's header begins
+    contents: tuple[int, ...] = ()  # for each message, where its text begins; -1 if not known
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: list[int]
@@ -32,6 +39,10 @@ class Request:
     allowlist: Allowlist | None = None
     least_indent: int = 0  # a line with fewer leading blanks ends the reply
     most_seconds: float | None = None  # after which the next newline ends the reply
+    keep: int = 0  # the first tokens, which a context shift spares; -1 is the prompt
+    discard: int = 0  # tokens in one shift; 0 is half of the others
+    least_run: int = 0  # if not 0, cached runs this long are reused at other positions
+    outline: Outline = field(default_factory=Outline)
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ class Usage(NamedTuple):
     prompt_seconds: float  # from the first step to the first token
     reply_seconds: float  # from the first token to the latest
     slot: int
+    lossy: tuple[str, ...] = ()  # which of context_shift, cache_reuse and self_extend took effect
 
 
 class Token(NamedTuple):

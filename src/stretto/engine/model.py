@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stretto.backends.cpu import CpuBackend
+from stretto.backends.cpu import head_start
+from stretto.backends.cpu.backend import CpuBackend
 from stretto.backends.ops import Backend
 from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
 from stretto.core.display import in_units, progress_bar
@@ -17,6 +18,7 @@ from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
+from stretto.engine.grouping import Grouping
 from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring, build_network
@@ -29,6 +31,7 @@ from stretto.weights.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
+_LONGEST_CUT_PROMPT = 2**21
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,24 @@ class Model:
     context: int
     short_context: int  # the longest sequence that is not stretched
     pooling: str
+    numerics: bytes = b""  # tells apart back ends whose bits differ
+
+    @property
+    def grouping(self) -> Grouping | None:
+        factor, width = self.settings.group_factor, self.settings.group_width
+        return Grouping(factor, width) if factor > 1 and self.layout.movable else None
+
+    @property
+    def can_shift(self) -> bool:
+        return self.layout.movable and not self.grouping
+
+    @property
+    def shifts_context(self) -> bool:
+        return self.settings.context_shift and self.can_shift
+
+    @property
+    def longest_prompt(self) -> int:
+        return max(_LONGEST_CUT_PROMPT, self.context) if self.shifts_context else self.context - 1
 
     def check_tokens(self, field: str, tokens: Collection[int]) -> None:
         size = len(self.tokenizer)
@@ -61,7 +82,8 @@ def open_network(path: Path, settings: EngineSettings) -> Wiring:
 def load_model(path: Path, settings: EngineSettings) -> Model:
     wiring = open_network(path, settings)
     source, file = wiring.source, wiring.source.file
-    pooling, available = chosen_pooling(wiring, settings.pooling), available_memory()
+    pooling = chosen_pooling(wiring, settings.pooling)
+    available = head_start.stop() + available_memory()
     room = available - wiring.size - WORKING_MEMORY
     if room <= 0:
         raise ModelError(
@@ -80,7 +102,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         ) from None
     if not sound:
         raise file.corrupt("some of its weights are not numbers")
-    if context > (trained := source.trained_context):
+    if context > (trained := source.trained_context) * settings.group_factor:
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)
     elif settings.context > context:
         log.warning("the context is %d, as the model has no further positions", context)
@@ -95,6 +117,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         context,
         short_context(source),
         pooling,
+        backend.numerics(),
     )
 
 

@@ -15,7 +15,8 @@ class Reading:
         self._scores: list[tuple[float, list[tuple[int, float]]]] = []
         self._started = 0.0
         if self._request.scores_prompt:  # the cache has no logits
-            generation.sequence.every_row, generation.sequence.tenant = True, None
+            sequence = generation.sequence
+            sequence.every_row, sequence.tenant, sequence.source = True, None, None
 
     def report(self) -> None:
         self._started = self._started or time.perf_counter()
@@ -32,7 +33,7 @@ class Reading:
         if not self._request.scores_prompt:
             return
         del self._scores[span.start :]  # a preempted prompt starts again
-        following = self._request.prompt[span.start + 1 : span.start + 1 + len(rows)]
+        following = self._generation.sequence.tokens[span.start + 1 : span.start + 1 + len(rows)]
         for token, (row, (ids, best, total, _)) in zip(following, rows, strict=False):
             listed = zip(ids[: self._request.top_logprobs or 0], best, strict=False)
             alternatives = [(id_, logit - total) for id_, logit in listed]

@@ -1,14 +1,15 @@
 """Decides which tokens each step computes. It sees only integers."""
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass, field
 from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from stretto.cache.lease import Lease
 from stretto.cache.pool import Pool
-from stretto.core.batch import Copies, Span, Traits
+from stretto.core.batch import Copies, Move, Span
+from stretto.engine.admission import Admission, Outcome
+from stretto.engine.grouping import Grouping
+from stretto.engine.sequence import Sequence
 
 # While anyone is waiting for a next token, a step reads at most this many tokens of prompts.
 # That is enough for the kernels to run near full speed.
@@ -16,30 +17,7 @@ SHARED_STEP_TOKENS = 64
 _MOST_LOGIT_ROWS = 64  # of one span, as each is as wide as the vocabulary
 
 _place = attrgetter("place")
-
-
-@dataclass(eq=False)
-class Sequence:
-    """Its work is always the same: to compute `tokens[computed:]`."""
-
-    tokens: list[int]
-    tenant: str | None  # whose prefixes it shares; None shares nothing
-    traits: Traits = field(default_factory=Traits)
-    every_row: bool = False  # is an output; or else only the last
-    turn: int = 0  # how many sequences of the same call come before it
-    place: tuple[int, int] = (0, 0)  # in the queue
-    computed: int = 0
-    lease: Lease | None = None
-    slot: int = -1  # the latest that it had
-    pinned: bool = False  # it waits for that slot
-
-    @property
-    def pending(self) -> int:
-        return len(self.tokens) - self.computed
-
-    @property
-    def tree(self) -> tuple[str, Traits] | None:
-        return None if self.tenant is None else (self.tenant, self.traits.numerics)
+_pending = attrgetter("pending")
 
 
 class Work(NamedTuple):
@@ -52,6 +30,7 @@ class Schedule(NamedTuple):
     copies: Copies
     window_copies: Copies
     admitted: list[Sequence]
+    moves: list[Move]  # to be made first
 
 
 class Scheduler:
@@ -60,23 +39,36 @@ class Scheduler:
     Unless attention is causal, a sequence is computed whole, and a step takes as many as fit.
     """
 
-    def __init__(self, pool: Pool, parallel: int, batch: int, *, causal: bool = True) -> None:
-        self._pool, self._parallel, self._batch, self._causal = pool, parallel, batch, causal
+    def __init__(
+        self,
+        pool: Pool,
+        parallel: int,
+        batch: int,
+        *,
+        causal: bool = True,
+        grouping: Grouping | None = None,
+    ) -> None:
+        self.pool, self._parallel, self._batch, self._causal = pool, parallel, batch, causal
+        self._admission, self._grouping = Admission(pool), grouping
         self._round, self._arrivals = 0, count()
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
 
     def add(self, sequence: Sequence) -> None:
         """Calls take turns, so that one with many sequences does not hold up the next."""
+        if self._grouping:  # its pages change as it goes on
+            sequence.tenant = sequence.source = None
         sequence.place = self._round + 1 + sequence.turn, next(self._arrivals)
         insort(self.waiting, sequence, key=_place)
 
     def remove(self, sequence: Sequence) -> None:
         """Whatever it has computed stays cached."""
-        if sequence.lease:
-            self._pool.release(sequence.lease, sequence.tokens, sequence.computed)
+        if lease := sequence.lease:
+            self.pool.release(lease)
+            if lease.path and (scope := sequence.scope):
+                self._admission.donors.note(scope, lease.path[-1])
             self.running.remove(sequence)
-            sequence.lease, sequence.computed = None, 0
+            sequence.lease, sequence.transfer, sequence.computed = None, None, 0
         else:
             del self.waiting[bisect_left(self.waiting, sequence.place, key=_place)]
 
@@ -87,70 +79,83 @@ class Scheduler:
 
     def schedule(self) -> Schedule:
         self._make_room()
-        if not (admitted := self._admit()):
-            return Schedule(self._share_step(), (), (), admitted)
+        moves: list[Move] = []
+        if not (self.waiting and (admitted := self._admit(moves))):
+            return Schedule(self._share_step(moves), (), (), [], moves)
         leases = [sequence.lease for sequence in admitted if sequence.lease]
         copies = [lease.copy for lease in leases if lease.copy]
         window_copies = [lease.window_copy for lease in leases if lease.window_copy]
-        return Schedule(self._share_step(), copies, window_copies, admitted)
+        return Schedule(self._share_step(moves), copies, window_copies, admitted, moves)
 
     def commit(self, work: Work) -> None:
-        sequence = work.sequence
+        sequence, count = work.sequence, len(work.span.tokens)
         assert sequence.lease
-        sequence.computed += len(work.span.tokens)
-        self._pool.commit(sequence.lease, sequence.tokens, sequence.computed)
+        sequence.computed += count
+        self.pool.commit(sequence.lease, count)
 
     def _make_room(self) -> None:
         """Find a page for each new token, preempting the youngest sequences if need be."""
-        for sequence in list(self.running):
-            while sequence.lease and not self._pool.extend(sequence.lease, len(sequence.tokens)):
+        for sequence in self.running.copy():
+            while sequence.lease and not self.pool.extend(sequence.lease, len(sequence.tokens)):
                 self.preempt(self.running[-1])
 
-    def _admit(self) -> list[Sequence]:
-        admitted, index = [], 0
-        while index < len(self.waiting) and self._may_start(sequence := self.waiting[index]):
+    def _admit(self, moves: list[Move]) -> list[Sequence]:
+        """A move may read pages that have just been evicted, so it is its step's only admission."""
+        admitted, index, followers = list[Sequence](), 0, 0
+        while index < len(self.waiting) and not moves:
+            if not self._may_start(sequence := self.waiting[index], followers):
+                break
             taken = {other.slot for other in self.running}
             if sequence.pinned and sequence.slot in taken:
                 index += 1
                 continue
-            sequence.lease = self._pool.acquire(sequence.tokens, sequence.tree)
-            if not sequence.lease:
+            outcome = self._admission.start(sequence, self.running, None if admitted else moves)
+            if outcome is Outcome.BLOCKED:
                 break
-            sequence.computed = sequence.lease.cached
+            if outcome is Outcome.FOLLOWS:
+                index, followers = index + 1, followers + 1
+                continue
             if sequence.slot < 0 or sequence.slot in taken:
                 sequence.slot = next(slot for slot in count() if slot not in taken)
             self.running.append(self.waiting.pop(index))
             self._round = max(self._round, sequence.place[0])
-            admitted.append(sequence)
+            admitted += [] if sequence.transfer else [sequence]
         return admitted
 
-    def _may_start(self, sequence: Sequence) -> bool:
+    def _may_start(self, sequence: Sequence, followers: int) -> bool:
         if self._causal:
-            return len(self.running) < self._parallel
+            return len(self.running) + followers < self._parallel
         tokens = sum(len(each.tokens) for each in (*self.running, sequence))
         return not self.running or tokens <= self._batch
 
-    def _share_step(self) -> list[Work]:
+    def _share_step(self, moves: list[Move]) -> list[Work]:
         """Split the step evenly; what the short sequences leave goes to the long ones."""
         if not self._causal:
-            return [self._work(sequence, sequence.pending) for sequence in self.running]
-        queue = sorted(self.running[: self._batch], key=lambda sequence: sequence.pending)
-        decoding = sum(sequence.pending == 1 for sequence in queue)
+            return [self._work(sequence, sequence.pending, moves) for sequence in self.running]
+        queue = [each for each in self.running if each.pending and not each.transfer][: self._batch]
+        if (decoding := [*map(_pending, queue)].count(1)) == len(queue):
+            return [self._work(sequence, 1, moves) for sequence in queue]
         budget = self._batch
         if decoding:
             budget = min(budget, max(decoding + SHARED_STEP_TOKENS, len(queue)))
         work = []
-        for index, sequence in enumerate(queue):
-            work.append(self._work(sequence, min(sequence.pending, budget // (len(queue) - index))))
+        for index, sequence in enumerate(sorted(queue, key=_pending)):
+            share = budget // (len(queue) - index)
+            work.append(self._work(sequence, min(sequence.pending, share), moves))
             budget -= len(work[-1].span.tokens)
         return work
 
-    def _work(self, sequence: Sequence, most: int) -> Work:
-        lease, start = sequence.lease, sequence.computed
+    def _work(self, sequence: Sequence, most: int, moves: list[Move]) -> Work:
+        lease, start, lag = sequence.lease, sequence.computed, 0
         assert lease
         if sequence.every_row and not sequence.traits.embeds:
             most = min(most, _MOST_LOGIT_ROWS)
-        end = self._pool.prepare(lease, start, start + most)
+        if grouping := self._grouping:
+            most, lag = min(most, grouping.room(start)), grouping.lag(start)
+            moves += grouping.moves(lease.pages, start, stretched=sequence.traits.stretched)
+        end = start + most
+        if checkpoints := self.pool.checkpoints:
+            end = checkpoints.prepare(lease, end)
         span = Span(
             sequence.tokens[start:end],
             start,
@@ -160,5 +165,6 @@ class Scheduler:
             lease.state,
             lease.next_state,
             sequence.traits,
+            lag,
         )
         return Work(sequence, span)

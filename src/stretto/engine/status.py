@@ -1,29 +1,47 @@
 """What the engine has done and is doing. Its thread writes this, and any thread may read it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import logging
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
+from stretto.cache.tree import Scope
+from stretto.engine.departure import Departure, departure
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Request
+from stretto.weights.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class SlotReport(NamedTuple):
     """A slot's latest request."""
 
     task: int
+    departure: Departure | None
     request: Request
     running: bool
+    prompt_tokens: int
     cached: int
     computed: int  # of the prompt, the cached tokens included
     written: int
+
+
+class SlotContents(NamedTuple):
+    """The sequence that a slot stands for."""
+
+    scope: Scope
+    tokens: list[int]
+    marks: tuple[int, ...] = ()
+    shared: bool = True  # if not, it has asked to stay out of the cache
 
 
 @dataclass
 class Totals:
     prompt_tokens: int = 0  # without the cached ones
     cached_tokens: int = 0
+    disk_tokens: int = 0  # of the cached ones
+    shifted_tokens: int = 0  # likewise
     prompt_seconds: float = 0.0
     reply_tokens: int = 0
     reply_seconds: float = 0.0
@@ -32,44 +50,64 @@ class Totals:
     longest: int = 0
 
 
-@dataclass
 class Status:
-    totals: Totals = field(default_factory=Totals)
-    _tasks: Iterator[int] = field(default_factory=count)
-    _running: dict[Generation, int] = field(default_factory=dict)
-    _finished: dict[int, SlotReport] = field(default_factory=dict)
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.totals, self._tokenizer, self._tasks = Totals(), tokenizer, count()
+        self.contents: dict[tuple[str, int], SlotContents] = {}  # by tenant and slot
+        self._running: dict[Generation, tuple[int, Departure | None]] = {}
+        self._finished: dict[tuple[str, int], SlotReport] = {}
 
     def begin(self, generation: Generation) -> bool:
         """False if it has run before, and was preempted."""
         if generation in self._running:
             return False
-        self._running[generation] = next(self._tasks)
+        sequence, totals = generation.sequence, self.totals
+        left = departure(generation, self._tokenizer)
+        self._running[generation] = task, _ = next(self._tasks), left
+        totals.cached_tokens += sequence.computed
+        totals.disk_tokens += sequence.hit.from_disk
+        totals.shifted_tokens += sequence.hit.shifted
+        if left:
+            log.info("slot %d, task %d: %s", sequence.slot, task, left)
         return True
 
     def end(self, generation: Generation) -> None:
-        if (task := self._running.pop(generation, None)) is None:
+        """While its sequence still has its lease."""
+        if not (begun := self._running.pop(generation, None)):
             return
-        report, usage, totals = _report(generation, task), generation.usage(), self.totals
-        self._finished[generation.sequence.slot] = report._replace(running=False)
+        report, usage, totals = _report(generation, *begun), generation.usage(), self.totals
+        request, sequence = generation.request, generation.sequence
+        self._finished[request.tenant, sequence.slot] = report._replace(running=False)
+        self.contents[request.tenant, sequence.slot] = SlotContents(
+            Scope(request.tenant, sequence.traits.numerics, sequence.lossy),
+            sequence.tokens[: sequence.computed],
+            (*sequence.marks, generation.prompt_tokens - 1),
+            request.cache_prompt,
+        )
         totals.prompt_tokens += max(report.computed - report.cached, 0)
-        totals.cached_tokens += report.cached
         totals.longest = max(totals.longest, report.computed + report.written)
         totals.prompt_seconds += max(usage.prompt_seconds, 0)
         if report.written:
             totals.reply_tokens += report.written
             totals.reply_seconds += usage.reply_seconds
 
-    def slots(self) -> dict[int, SlotReport]:
-        running = {
-            generation.sequence.slot: _report(generation, task)
-            for generation, task in self._running.copy().items()
+    def replace(self, tenant: str, slot: int, contents: SlotContents | None) -> None:
+        self._finished.pop((tenant, slot), None)
+        self.contents.pop((tenant, slot), None)
+        if contents:
+            self.contents[tenant, slot] = contents
+
+    def slots(self, tenant: str | None) -> dict[int, SlotReport]:
+        """What is running, whoever's it is; and in the other slots, that tenant's last request."""
+        finished = self._finished.copy().items()
+        return {slot: report for (owner, slot), report in finished if owner == tenant} | {
+            generation.sequence.slot: _report(generation, *begun)
+            for generation, begun in self._running.copy().items()
             if generation.sequence.lease
         }
-        return self._finished | running
 
 
-def _report(generation: Generation, task: int) -> SlotReport:
-    request, sequence = generation.request, generation.sequence
-    written = len(sequence.tokens) - len(request.prompt)
-    computed = len(request.prompt) if written else sequence.computed
-    return SlotReport(task, request, True, generation.usage().cached_tokens, computed, written)
+def _report(generation: Generation, task: int, left: Departure | None) -> SlotReport:
+    (prompt, cached, *_), written = generation.usage(), generation.written
+    computed = prompt if written else generation.sequence.computed
+    return SlotReport(task, left, generation.request, True, prompt, cached, computed, written)

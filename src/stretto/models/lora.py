@@ -51,7 +51,7 @@ class Adapter:
         self.task_name = file.get("adapter.lora.task_name", str, "")
         self.prompt_prefix = file.get("adapter.lora.prompt_prefix", str, "")
         self.invocation = file.get_list("adapter.alora.invocation_tokens", int, [])
-        self.size = file.size
+        self.size, self.stamps = file.size, file.stamps
 
     def low_rank(self, index: int, name: str, shape: tuple[int, ...]) -> LowRank | None:
         """Its change to the tensor of that name and shape, if it makes one."""

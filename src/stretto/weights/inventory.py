@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from stretto.core.folders import cache_folder
 from stretto.weights import hub
-from stretto.weights.locate import cache_folder, gguf_models
+from stretto.weights.locate import gguf_models
 
 
 def hub_models() -> list[tuple[str, str]]:

@@ -1,36 +1,24 @@
-"""From what a user calls a model to a GGUF file, downloading and converting only if needed."""
+"""From what a user calls a model to a GGUF file, downloading and converting only if needed.
+
+The converter is slow to import, and a GGUF file does not need it. So it is imported where used.
+"""
 
 import hashlib
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
 from stretto.core.errors import ModelError
+from stretto.core.folders import cache_folder, local_path
 from stretto.core.settings import OUTPUT_TYPES
 from stretto.weights import hub
-from stretto.weights.convert import convert, convert_adapter, usual_type
-from stretto.weights.convert.families import BY_ARCHITECTURE
-from stretto.weights.convert.files import checkpoint_files, is_complete
-from stretto.weights.convert.modules import has_all_modules
-from stretto.weights.convert.peft import PEFT_FILES
 from stretto.weights.download import download_model, file_name
 from stretto.weights.hub import ONLINE, Remote
 from stretto.weights.model_file import ModelFile, shard_names
 
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
 _NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("STRETTO_CACHE") or platformdirs.user_cache_path("stretto"))
-
-
-def local_path(name: str) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
 def is_repository(name: str) -> bool:
@@ -66,10 +54,14 @@ def locate_on_disk(name: str) -> Path:
         if is_repository(name):
             raise ModelError(f"{name} does not exist; for a repository on the Hub, use -hf")
         return path
-    return _converted_folder(path, _output_type(name, output_type) or usual_type(path))
+    return _converted_folder(path, _output_type(name, output_type))
 
 
 def _converted_folder(folder: Path, output_type: str) -> Path:
+    from stretto.weights.convert import usual_type
+    from stretto.weights.convert.files import checkpoint_files
+
+    output_type = output_type or usual_type(folder)
     files = [*folder.iterdir(), *folder.glob("[0-9]*/*")]
     state = _state(folder, checkpoint_files([f.relative_to(folder).as_posix() for f in files]))
     name, place = folder.resolve().name, _digest(folder.resolve())
@@ -85,6 +77,9 @@ def locate_adapter(name: str, base: ModelFile) -> Path:
     """A GGUF file as it is, or a PEFT folder converted for the model that it will change."""
     if not (folder := local_path(name)).is_dir():
         return folder
+    from stretto.weights.convert import convert_adapter
+    from stretto.weights.convert.peft import PEFT_FILES
+
     shapes = {name: tensor.shape for name, tensor in base.tensors.items()}
     settings = {key: v for key, v in base.metadata.items() if not key.startswith("tokenizer.")}
     place = _digest((folder.resolve(), shapes, settings))
@@ -151,6 +146,9 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
     if cached := _cached_gguf(repository, quant or _USUAL_QUANTS[0]):
         return cached
 
+    from stretto.weights.convert import usual_type
+    from stretto.weights.convert.files import checkpoint_files
+
     convertible = not quant or quant.lower() in OUTPUT_TYPES
     if not (convertible and _cached_checkpoint(repository)):
         try:
@@ -173,16 +171,23 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
 
 def _earlier_conversion(identity: str, asked: str) -> Path | None:
     """The checkpoint may be gone by now, so the file itself tells which type is the usual one."""
-    for output_type in [asked] if asked else OUTPUT_TYPES:
+    if asked:
+        return path if _is_sound(path := _converted_path(identity, asked)) else None
+    for output_type in OUTPUT_TYPES:
         if _is_sound(path := _converted_path(identity, output_type)):
+            from stretto.weights.convert.families import BY_ARCHITECTURE
+
             family = BY_ARCHITECTURE.get(ModelFile.open(path).get("general.architecture", str, ""))
-            if asked or (family and family.usual_type == output_type):
+            if family and family.usual_type == output_type:
                 return path
     return None
 
 
 def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
     """The folder of a repository's safetensors checkpoint."""
+    from stretto.weights.convert.files import checkpoint_files
+    from stretto.weights.convert.modules import has_all_modules
+
     if (cached := _cached_checkpoint(repository)) and has_all_modules(cached):
         return cached
     try:
@@ -197,6 +202,8 @@ def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
 
 
 def _cached_checkpoint(repository: str) -> Path | None:
+    from stretto.weights.convert.files import is_complete
+
     configs = (copy.get("config.json") for copy in hub.cached_files(repository))
     return next((file.parent for file in configs if file and is_complete(file.parent)), None)
 
@@ -239,6 +246,8 @@ def _converted_path(identity: str, output_type: str) -> Path:
 
 
 def _convert_into_cache(folder: Path, target: Path, output_type: str, name: str) -> None:
+    from stretto.weights.convert import convert
+
     _make_private(target.parent)
     convert(folder, target, output_type, name)
 

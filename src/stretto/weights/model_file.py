@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.core.errors import ModelError
+from stretto.weights.digests import Stamp
 from stretto.weights.gguf_header import (
     MAGIC,
     HeaderError,
@@ -89,18 +90,20 @@ class ModelFile:
     metadata: dict[str, Any]
     tensors: dict[str, Tensor]
     overridden: bool = False  # so a bad value may not be the file's fault
+    stamps: tuple[Stamp, ...] = ()  # of its parts, as they were when they were opened
 
     @classmethod
     def open(cls, path: Path) -> "ModelFile":
         paths = [path.parent / name for name in shard_names(path.name)]
         parts = [_open_part(part) for part in paths]
-        model = cls(paths[0], parts[0][0], {t.name: t for _, tensors in parts for t in tensors})
+        tensors = {tensor.name: tensor for _, own, _ in parts for tensor in own}
+        model = cls(paths[0], parts[0][0], tensors, stamps=tuple(part[2] for part in parts))
         if (count := model.get("split.count", int, 0)) > len(parts):
             raise ModelError(
                 f"{path} is one of {count} parts; keep them in one folder, "
                 f"named like NAME-00001-of-{count:05}.gguf"
             )
-        if len(model.tensors) != sum(len(tensors) for _, tensors in parts):
+        if len(model.tensors) != sum(len(own) for _, own, _ in parts):
             raise model.corrupt("a tensor appears twice")
         return model
 
@@ -139,13 +142,14 @@ class ModelFile:
         return _damaged(self.path, f"corrupt ({problem})")
 
 
-def _open_part(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
+def _open_part(path: Path) -> tuple[dict[str, Any], list[Tensor], Stamp]:
     try:
         with path.open("rb") as file:
             start = file.read(64)
             if not start.startswith(MAGIC):
                 raise ModelError(f"{path} is not a GGUF file; {_remedy_for(path, start)}")
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            stamp = Stamp.of(path, file.fileno())
         metadata, entries = parse_header(mapping)
     except FileNotFoundError:
         raise ModelError(f"{path} does not exist; check the path, or download it") from None
@@ -155,7 +159,7 @@ def _open_part(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
         raise _damaged(path, str(error)) from None
     except UnknownFormatError as error:
         raise ModelError(f"{path}: {error}; {_OTHER_FORMATS}") from None
-    return metadata, [Tensor(entry, mapping) for entry in entries]
+    return metadata, [Tensor(entry, mapping) for entry in entries], stamp
 
 
 def _damaged(path: Path, state: str) -> ModelError:

@@ -8,6 +8,7 @@ from stretto.api.anthropic.request import translate
 from stretto.api.call import Call
 from stretto.api.errors import anthropic_error
 from stretto.api.generation import Dialect, GenerationResponse, Update, exhaust
+from stretto.api.reports import losses
 from stretto.api.transcript import Block, Change, Transcript
 from stretto.api.wire import Json, json_response, new_id
 from stretto.chat.turn import Turn
@@ -34,7 +35,7 @@ def create(call: Call) -> GenerationResponse:
 
 
 def count_tokens(call: Call) -> Response:
-    return json_response({"input_tokens": translate(call.fields).count(call.service)})
+    return json_response({"input_tokens": translate(call.fields).count(call)})
 
 
 class _Messages(Dialect):
@@ -63,7 +64,11 @@ class _Messages(Dialect):
                 yield from _events(change)
         if isinstance(update, Finished):
             stop = self._finish(update)
-            yield {"type": "message_delta", "delta": stop, "usage": self._message["usage"]}
+            yield {
+                "type": "message_delta",
+                "delta": stop,
+                "usage": self._message["usage"],
+            } | losses(update.usage)
             yield {"type": "message_stop"}
 
     def collect(self, index: int, update: Update) -> None:
@@ -87,7 +92,7 @@ class _Messages(Dialect):
             reason = "tool_use"
         stop = {"stop_reason": reason, "stop_sequence": ending.stop_text or None}
         usage = _usage(counts.prompt_tokens, counts.cached_tokens, counts.reply_tokens)
-        self._message |= stop | {"usage": usage}
+        self._message |= stop | {"usage": usage} | losses(counts)
         return stop
 
 

@@ -37,7 +37,7 @@ def create(call: Call) -> GenerationResponse:
 
 
 def count_tokens(call: Call) -> Response:
-    count = ChatBody.parse(call.body).count(call.service)
+    count = ChatBody.parse(call.body).count(call)
     return json_response({"object": "response.input_tokens", "input_tokens": count})
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from stretto.api.call import Call
 from stretto.api.custom_tools import FreeText
 from stretto.api.generation import Dialect, Update
-from stretto.api.reports import probabilities, timings
+from stretto.api.reports import losses, probabilities, timings
 from stretto.api.responses.request import Translation
 from stretto.api.responses.store import Stored, item_id, new_response_id
 from stretto.api.responses.tools import Origin
@@ -83,6 +83,7 @@ class Responses(Dialect):
             self._apply(change)
         if isinstance(update, Finished):
             self._finish(update)
+            self._response |= losses(update.usage)
 
     def keep_alive(self) -> Json:
         """Codex times events, and takes no notice of comments."""

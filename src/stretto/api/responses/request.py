@@ -67,7 +67,7 @@ class Translation:
             )
         self.chat = ChatBody.single(chat)
         if body.truncation == "auto":
-            self.chat = truncated(self.chat, call.service)
+            self.chat = truncated(self.chat, call)
 
 
 def _items(call: Call, body: _Body) -> list[Any]:

@@ -19,7 +19,7 @@ def create(call: Call) -> GenerationResponse:
 
 
 def count_tokens(call: Call) -> Response:
-    count = Translation(call).chat.count(call.service)
+    count = Translation(call).chat.count(call)
     return json_response({"object": "response.input_tokens", "input_tokens": count})
 
 

@@ -2,16 +2,16 @@
 
 from bisect import bisect_left
 
+from stretto.api.call import Call
 from stretto.api.conversing import ChatBody
-from stretto.chat.service import Service
 from stretto.core.errors import ContextExceededError
 
 _REPLY_SHARE = 8  # of the context, one part in so many is left for the reply
 
 
-def truncated(body: ChatBody, service: Service) -> ChatBody:
+def truncated(body: ChatBody, call: Call) -> ChatBody:
     """Instructions and the last user message stay, and results go with their calls."""
-    context, messages = service.model.context, body.messages
+    context, messages = call.service.model.context, body.messages
     room = max(context // _REPLY_SHARE, 1)
     room = min(body.limit, room) if body.limit and body.limit > 0 else room
     kept = {at for at, each in enumerate(messages) if each.role in ("system", "developer")}
@@ -24,7 +24,7 @@ def truncated(body: ChatBody, service: Service) -> ChatBody:
 
     def fits(first: int) -> bool:
         try:
-            return cut_at(first).count(service) + room <= context
+            return cut_at(first).count(call) + room <= context
         except ContextExceededError:
             return False
 

@@ -1,14 +1,19 @@
 """The CPU back end."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from stretto.backends.cpu import head_start
 from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
 from stretto.backends.cpu.tape import Value
 from stretto.backends.ops import Floats, Network
-from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout
+from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Stores
+from stretto.core.checksum import checksum
 from stretto.core.errors import StrettoError
 from stretto.core.machine import usable_cores
 from stretto.core.settings import EngineSettings
@@ -30,16 +35,27 @@ class CpuBackend:
             self._workers = kernels.Workers(self.threads)
         except RuntimeError as error:
             raise StrettoError(f"cannot start {self.threads} threads ({error}); lower -t") from None
-        recorder = Recorder(kernels, settings, self._workers, on_loaded)
+        recorder = Recorder(kernels, settings, self._workers, on_loaded, head_start.take_arena())
         self._logits = network.forward(recorder)
         self._hidden = recorder.hidden or self._logits
         self._plan = kernels.Plan(self._workers, recorder.finish(self._logits))
         self._stores = recorder.pages, recorder.window_pages, recorder.states
-        self.layout = recorder.layout
+        self.layout, self._layers = recorder.layout, recorder.layers
+        self.stores: Stores | None = None
 
     def allocate(self, capacity: Capacity) -> None:
         for store, count in zip(self._stores, capacity, strict=True):
             store.allocate(count)
+        self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
+
+    def move(self, move: Move) -> None:
+        for layer, index in self._layers.items():
+            rope = layer.rope
+            assert rope
+            turning = rope.stretched if move.stretched else None
+            frequencies = (rope.frequencies if turning is None else turning).tolist()
+            shape = rope.head_size, frequencies, rope.adjacent
+            self._stores[0].move(self._workers, index, move, *shape)
 
     def run(self, batch: Batch) -> list[Candidates]:
         (spans, copies, window_copies, wanted), (pages, window_pages, _) = batch, self._stores
@@ -53,6 +69,10 @@ class CpuBackend:
 
     def hidden(self, first: int, count: int) -> Floats:
         return _read(self._hidden, first, count)
+
+    def numerics(self) -> bytes:
+        """Changes with the kernels, and with the last step's result."""
+        return checksum(Path(self._kernels.__file__ or "").read_bytes(), self.hidden(0, 1).data)
 
     @property
     def kernel_seconds(self) -> float:
@@ -70,6 +90,10 @@ def layout_of(network: Network, settings: EngineSettings) -> Layout:
     recorder = Recorder(load_kernels(chosen_instruction_set()), settings, None, lambda size: None)
     network.forward(recorder)
     return recorder.layout
+
+
+def _row(memory: NDArray[np.uint8], number: int) -> memoryview:
+    return memoryview(memory[number])
 
 
 def _read(value: Value, first: int, count: int) -> Floats:

@@ -34,16 +34,17 @@ class Recorder:
         settings: EngineSettings,
         workers: Any,
         on_packed: Callable[[int], object],
+        arena: Any = None,
     ) -> None:
         self._kernels, self._workers, self._on_packed = kernels, workers, on_packed
         formats = settings.cache_type_k, settings.cache_type_v
         self.pages, self.window_pages = kernels.PageCache(*formats), kernels.PageCache(*formats)
         self.states = kernels.StateCache()
         self.hidden: Value | None = None
-        self._tape, self._arena = Tape(), kernels.Arena()
+        self._tape, self._arena = Tape(), arena or kernels.Arena()
         self._matrices: dict[tuple[Tensor, Tensor | None], Any] = {}
         self._angles: dict[Rope, Value] = {}
-        self._layers: dict[PagedLayer, int] = {}
+        self.layers: dict[PagedLayer, int] = {}
 
     @property
     def layout(self) -> Layout:
@@ -52,8 +53,10 @@ class Recorder:
             self.pages.page_bytes,
             self.window_pages.page_bytes,
             self.states.state_bytes,
-            max((layer.window for layer in self._layers if layer.expires), default=0),
-            all(layer.causal for layer in self._layers),
+            max((layer.window for layer in self.layers if layer.expires), default=0),
+            all(layer.causal for layer in self.layers),
+            not self.states.state_bytes
+            and all(layer.rope and layer.causal and not layer.window for layer in self.layers),
         )
 
     def finish(self, logits: Value) -> list[Any]:
@@ -137,9 +140,9 @@ class Recorder:
         if (size := max(layer.key_size, layer.value_size)) > self._kernels.LARGEST_HEAD:
             raise ModelError(f"heads {size} wide are not supported; use another model")
         cache = self.window_pages if layer.expires else self.pages
-        if layer not in self._layers:
-            self._layers[layer] = cache.add_layer(layer.heads, layer.key_size, layer.value_size)
-        place = cache, self._layers[layer], layer.window, layer.causal
+        if layer not in self.layers:
+            self.layers[layer] = cache.add_layer(layer.heads, layer.key_size, layer.value_size)
+        place = cache, self.layers[layer], layer.window, layer.causal
         width = q.width // layer.key_size * layer.value_size
         return self._call(
             "attend", width, q, *(fresh or (None, None)), *place, scale, _values(sinks)

@@ -1,18 +1,21 @@
 """The reference back end."""
 
 from copy import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from stretto.backends.ops import Floats, Network
+from stretto.backends.ops import Floats, Network, PagedLayer
+from stretto.backends.reference import formulas
 from stretto.backends.reference.step import Memory, Step
-from stretto.core.batch import Batch, Candidates, Capacity
+from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Move
 from stretto.weights.model_file import Tensor
 
 
 class ReferenceBackend:
     name = "reference"
+    stores = None
 
     def __init__(self, network: Network) -> None:
         self._network, self._weights, self._memory = network, cache(Tensor.to_floats), Memory()
@@ -21,11 +24,22 @@ class ReferenceBackend:
     def allocate(self, capacity: Capacity) -> None:
         self._memory = Memory()
 
+    def move(self, move: Move) -> None:
+        pages, moved = self._memory.pages, {}
+        for source, target, turn in zip(move.sources, move.targets, move.turns, strict=True):
+            for (layer, slot), both in pages[source // PAGE_TOKENS].items():
+                if slot == source % PAGE_TOKENS:
+                    moved[layer, target] = _turned(both, layer, turn, stretched=move.stretched)
+        for (layer, target), both in moved.items():
+            pages[target // PAGE_TOKENS][layer, target % PAGE_TOKENS] = both
+
     def run(self, batch: Batch) -> list[Candidates]:
         memory = self._memory
         for pages, copies in (memory.pages, batch.copies), (memory.windows, batch.window_copies):
             for source, target in copies:
                 pages[target] = copy(pages[source])
+        if not batch.spans:
+            return []
         step = Step(self._weights, memory, batch.spans)
         self._logits, self._hidden = self._network.forward(step).values, step.hidden
         return [_candidates(row, batch.candidates) for row in self._logits]
@@ -35,6 +49,14 @@ class ReferenceBackend:
 
     def hidden(self, first: int, count: int) -> Floats:
         return np.array(self._hidden[first : first + count])
+
+
+def _turned(both: Floats, layer: PagedLayer, turn: int, *, stretched: bool) -> Floats:
+    assert layer.rope
+    rope, both = replace(layer.rope, magnitude=1.0, growth=0.0), both.copy()
+    keys = both[:, layer.key_size - rope.head_size : layer.key_size]
+    keys[:] = formulas.rotate(keys, rope, turn, stretched=stretched).reshape(keys.shape)
+    return both
 
 
 def _candidates(logits: Floats, count: int) -> Candidates:

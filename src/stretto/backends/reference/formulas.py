@@ -54,7 +54,7 @@ def rotate(x: Array, rope: Rope, position: int, *, stretched: bool) -> Array:
     first, second = (2 * pairs, 2 * pairs + 1) if rope.adjacent else (pairs, pairs + len(pairs))
     turned = (heads[:, first] + 1j * heads[:, second]) * np.exp(1j * (position * frequencies))
     heads[:, first], heads[:, second] = turned.real * rope.magnitude, turned.imag * rope.magnitude
-    return heads.ravel() * (1 + rope.growth * math.log1p(position // rope.growth_period))
+    return heads.ravel() * (1 + rope.growth * math.log1p(abs(position) // rope.growth_period))
 
 
 def attend(queries: Array, keys: Array, values: Array, sinks: Array | None) -> Array:

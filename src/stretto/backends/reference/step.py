@@ -135,7 +135,8 @@ class Step:
 
     def rotate(self, x: Rows, rope: Rope) -> Rows:
         def turned(tag: Tag, row: Array) -> Array:
-            return formulas.rotate(row, rope, tag.position, stretched=tag.span.traits.stretched)
+            position = tag.position - tag.span.lag
+            return formulas.rotate(row, rope, position, stretched=tag.span.traits.stretched)
 
         return x.map(x.width, turned)
 

@@ -2,7 +2,7 @@
 
 from stretto.cli.flags import files
 from stretto.cli.flags.flag import Command, Flag, Group
-from stretto.cli.flags.model import ADAPTERS, ENGINE, MODEL, ROPE, SOURCES
+from stretto.cli.flags.model import ADAPTERS, CACHE, CACHE_DIR, ENGINE, MODEL, ROPE, SOURCES
 from stretto.cli.flags.peers import PEERS
 from stretto.cli.flags.presets import PRESETS
 from stretto.cli.flags.replies import LIMITS, SAMPLING, TEMPLATES
@@ -29,16 +29,18 @@ _CONVERT = Group("output", (
 
 COMMANDS = {command.name: command for command in (
     Command("serve", "serve a model over HTTP", _NAMED_MODEL,
-            (MODEL, SERVER, ACCESS, ENGINE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG,
+            (MODEL, SERVER, ACCESS, ENGINE, CACHE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG,
              PEERS._replace(flags=PEERS.flags + PRESETS)),
             needs=SOURCES),
     Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
-            (MODEL, _CHAT, ENGINE, *_REPLIES, ADAPTERS, ROPE, LOG, PEERS), needs=SOURCES),
+            (MODEL, _CHAT, ENGINE, CACHE, *_REPLIES, ADAPTERS, ROPE, LOG, PEERS), needs=SOURCES),
     Command("bench", "measure a model's speed on this machine", _NAMED_MODEL,
             (MODEL, _BENCH, ENGINE, PEERS), needs=SOURCES),
     Command("inspect", "describe a model, and the memory that it needs", "(MODEL | -m PATH | ...)",
             (MODEL, Group("output", (_JSON,)), ENGINE, ADAPTERS, ROPE), "name", SOURCES),
     Command("convert", "convert a safetensors checkpoint to GGUF", "REPO_OR_FOLDER",
             (_CONVERT,), "source", ("source",)),
+    Command("cache", "list or clear the prompts that are kept on disk", "[list | clear]",
+            (Group("cache", (CACHE_DIR, _JSON)),), "action"),
 )}
 # fmt: on

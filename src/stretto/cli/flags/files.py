@@ -1,11 +1,11 @@
 """The files that flags name, however an editor saved them."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from stretto.cli.flags.values import json_object
+from stretto.core.folders import local_path
 
 _LARGEST = 16 * 2**20
 
@@ -13,7 +13,7 @@ _LARGEST = 16 * 2**20
 def path(name: str) -> Path:
     if not name:
         raise ValueError("must not be empty")
-    return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
+    return local_path(name)
 
 
 def folder(name: str) -> Path:

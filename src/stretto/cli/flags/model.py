@@ -1,6 +1,6 @@
 """The flags that name a model and set up its engine."""
 
-from stretto.cli.flags import values
+from stretto.cli.flags import files, values
 from stretto.cli.flags.flag import Flag, Group
 from stretto.cli.flags.values import between, choice, whole
 from stretto.core.settings import CACHE_TYPES, MOST_THREADS, ROPE_SCALINGS
@@ -21,6 +21,16 @@ def _extrapolation(text: str) -> float | None:
     if (mix := values.number(text)) > 1:
         raise ValueError(f"must be from 0 (linear) to 1 (YaRN), or -1 to leave it, not {text}")
     return None if mix < 0 else mix
+
+
+def _shifts(text: str) -> bool:
+    return values.boolean_or_auto(text) is not False
+
+
+def _folder_to_be(name: str) -> str:
+    if (path := files.path(name)).is_file():
+        raise ValueError(f"{name} is a file, not a folder")
+    return str(path)
 
 
 def _layers(first: str, last: str) -> tuple[int, int]:
@@ -44,12 +54,24 @@ ENGINE = Group("engine", (
     Flag("-np --parallel", "parallel", whole(-1), "N", "requests at once (4)", "N_PARALLEL"),
     Flag("-t --threads", "threads", whole(-1, MOST_THREADS), "N", "(the physical cores)", "*"),
     Flag("-b --batch-size", "batch", whole(1), "N", "tokens in one step (512)", "BATCH"),
-    Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "beyond one context (8192)", "*"),
+    Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "for idle prompts (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),
     Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", "the same (f16)", "*"),
     Flag("--mlock", "mlock", env="*"),
     Flag("-lm --load-mode", "load_mode", _load_mode, "MODE", env="*",
          notice="weights are always copied into memory", harmless="auto|none|.*mlock"),
+))
+
+CACHE_DIR = Flag("--cache-dir", "cache_dir", _folder_to_be, "FOLDER", "(the cache folder)", "*")
+CACHE = Group("prompts on disk, and past the context", (
+    CACHE_DIR,
+    Flag("--cache-disk", "cache_disk", whole(-1), "MIB", "0 keeps none (10240)", "*"),
+    Flag("--context-shift", "context_shift", _shifts, "[MODE]", "drop old tokens to go on", "*",
+         off="--no-context-shift"),
+    Flag("--keep", "n_keep", whole(-1), "N", "first tokens that it spares (0)", "*"),
+    Flag("--cache-reuse", "n_cache_reuse", whole(0), "N", "shift cached runs this long", "*"),
+    Flag("-gan --grp-attn-n", "group_factor", whole(1), "N", "self-extend's factor (1)", "*"),
+    Flag("-gaw --grp-attn-w", "group_width", whole(1), "N", env="*"),
 ))
 
 ROPE = Group("positions", (

@@ -58,7 +58,7 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Given:
     for flag in command.flags:
         if flag not in used and flag.key not in decided:
             _read_variables(flag, environment, given)
-    if not any(key in given for key in command.needs):
+    if command.needs and not any(key in given for key in command.needs):
         raise UsageError(f"expected {command.usage}; see `stretto {name} --help`")
     return given
 

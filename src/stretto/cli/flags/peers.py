@@ -101,7 +101,6 @@ _IGNORED = (
         --spec-ckpt-mode --recurrent-ckpt-mode MODE;
         -mtprot --mtp-requantize-output-tensor TYPE""",
     ),
-    *_ignored("the context never shifts", "--keep N $*; -gaw --grp-attn-w N", unless="0"),
     *_ignored(
         "it tunes image and audio input, which is off",
         """--mmproj-auto !--no-mmproj !--no-mmproj-auto $*; --mtmd-kq-type TYPE;
@@ -132,15 +131,6 @@ _IGNORED = (
 )
 
 _LACKING = (
-    *_lacking("saved slots", "--slot-save-path FOLDER"),
-    *_lacking("a disk cache", "--cache-dir FOLDER; --cache-disk MIB", unless="0"),
-    *_lacking("reply memory", "--reply-memory"),
-    *_lacking(
-        "context shift",
-        "--context-shift [MODE] !--no-context-shift $*; --cache-reuse N $*",
-        unless="off|0|false|disabled",
-    ),
-    *_lacking("self-extend", "-gan --grp-attn-n N $*", unless="1"),
     *_lacking(
         "speculative decoding",
         """--spec-type KIND $*; -md --model-draft --spec-draft-model FILE $* SPEC_DRAFT_MODEL;

@@ -71,7 +71,8 @@ class Attention:
         self.inputs = attention_inputs(source, name, widths)
         self.output = source.projection(f"{name}_output", source.width, queries * size)
         causal = causal and source.flag("attention.causal", default=True)
-        self._layer = (PagedLayer if causal else _passing_layer)(keys, size, size, window, causal)
+        shape = keys, size, size, window, causal
+        self._layer = PagedLayer(*shape, rope) if causal else _passing_layer(*shape)
         self._norms = [rms_norm(source, f"{name}_{part}_norm", size) for part in "qk" if normed]
         self._ropes = for_queries(source, rope), rope
         self._scale: float = source.number("attention.scale", 0.0) or scale or size**-0.5

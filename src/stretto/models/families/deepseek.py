@@ -60,11 +60,11 @@ class _LatentAttention:
             source.skip(f"{name}_kv_b.weight")
             self._keys = source.projection(f"{name}_k_b", heads, rank, still)
             self._values = source.projection(f"{name}_v_b", heads, value_size, rank)
-            self._layer = PagedLayer(1, rank + turned, rank)
+            self._layer = PagedLayer(1, rank + turned, rank, rope=rope)
         else:
             source.skip(f"{name}_k_b.weight", f"{name}_v_b.weight")
             self._keys = source.projection(f"{name}_kv_b", heads * (still + value_size), rank)
-            self._layer = PagedLayer(heads, size, value_size)
+            self._layer = PagedLayer(heads, size, value_size, rope=rope)
         self._rope, self._still = rope, still
         self._growth = for_queries(source, no_rope(self._layer.key_size))
         self._scale: float = yarn_gain(source, 10 * yarn_log_multiplier(source)) ** 2 * size**-0.5

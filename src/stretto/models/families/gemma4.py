@@ -33,7 +33,7 @@ class _Attention:
         )
         self.output = source.projection(f"{name}_output", source.width, queries * size)
         self._rope, self._query_norm = rope, rms_norm(source, f"{name}_q_norm", size)
-        self.layer = lender or PagedLayer(keys, size, size, window)
+        self.layer = lender or PagedLayer(keys, size, size, window, rope=rope)
         if lender:
             if lender.heads != keys:
                 raise source.file.corrupt(f"block {block} cannot share keys of another shape")

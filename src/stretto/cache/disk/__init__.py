@@ -1,0 +1,1 @@
+"""The disk tier: prefixes that outlive their pages and the process."""

@@ -1,0 +1,83 @@
+"""The disk tier's files. Each holds a piece, and is named after all the tokens leading to it."""
+
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stretto.cache.pieces import Part
+from stretto.cache.tree import Tokens, page_tokens
+from stretto.core.batch import PAGE_TOKENS
+from stretto.core.checksum import CHECKSUM_BYTES, checksum
+
+_BLOCK = 4096  # that a file system allocates at a time
+_ROW_BYTES = 1024  # about what the index needs for a piece
+
+
+def packed(tokens: Tokens) -> bytes:
+    return struct.pack(f">{len(tokens)}I", *tokens)
+
+
+def unpacked(data: bytes) -> Tokens:
+    return struct.unpack(f">{len(data) // 4}I", data)
+
+
+def key_of(parent: bytes, part: Part, tokens: Tokens) -> bytes:
+    """`parent` is the key of the page before, or the root of a scope."""
+    return hashlib.blake2b(parent + bytes([part]) + packed(tokens), digest_size=16).digest()
+
+
+def parents_of(root: bytes, tokens: Sequence[int], end: int) -> list[bytes]:
+    """The root, and the key of each whole page among the first `end` tokens."""
+    keys = [root]
+    for page in range(end // PAGE_TOKENS):
+        keys.append(key_of(keys[-1], Part.PAGE, page_tokens(tokens, page, end)))
+    return keys
+
+
+def room_for(content_bytes: int) -> int:
+    return -(-(CHECKSUM_BYTES + content_bytes) // _BLOCK) * _BLOCK + _ROW_BYTES
+
+
+class Files:
+    """A file is a checksum of its key and content, and then the content."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, key: bytes, memory: memoryview) -> bytes | None:
+        """Like a `Reader`."""
+        with suppress(OSError), self._path(key).open("rb") as file:
+            stated, filled, rest = file.read(CHECKSUM_BYTES), file.readinto(memory), file.read()
+            if filled == len(memory) and stated == checksum(key, memory, rest):
+                return rest
+        return None
+
+    def write(
+        self, key: bytes, content: tuple[memoryview, bytes], is_valid: Callable[[], bool]
+    ) -> bool:
+        """False if the content did not stay valid. Another process may be writing the same."""
+        path = self._path(key)
+        path.parent.mkdir(0o700, exist_ok=True)
+        draft = path.with_suffix(".part")
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not (draft.exists() and os.path.samestat(draft.stat(), os.fstat(file.fileno()))):
+                return path.exists()  # the other has finished while this one waited
+            file.truncate()
+            file.writelines((checksum(key, *content), *content))
+            file.flush()
+            if not is_valid():
+                return False
+            draft.replace(path)
+        return True
+
+    def remove(self, key: bytes) -> None:
+        for path in self._path(key), self._path(key).with_suffix(".part"):
+            path.unlink(missing_ok=True)
+
+    def _path(self, key: bytes) -> Path:
+        return self._folder / key[:1].hex() / key[1:].hex()

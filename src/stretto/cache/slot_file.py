@@ -1,0 +1,164 @@
+"""A saved slot. docs/slots.md describes the format, which every later version must read."""
+
+import base64
+import json
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any, NamedTuple
+
+from stretto.cache.lease import Lease
+from stretto.cache.pieces import Part, Piece, contents, load
+from stretto.cache.pool import Pool, Prefix
+from stretto.cache.tree import Held, page_tokens
+from stretto.core.batch import PAGE_TOKENS, AdapterUse, Stores, Traits
+from stretto.core.checksum import CHECKSUM_BYTES, checksum, checksum_of
+
+VERSION = 1
+_MAGIC = b"STRSLOT\n"
+_RECORD = struct.Struct("<IIQ")  # kind, the position at which it ends, size
+_HEADER, _END = 0x100, 0x101  # the other kinds are `Part`s
+_LARGEST_HEADER = 2**28
+_CHUNK = 2**22
+
+
+class SlotFileError(Exception):
+    """Completes the sentence "FILE ..."."""
+
+
+class Header(NamedTuple):
+    tokens: list[int]
+    marks: list[int]  # where checkpoints belong, should the tokens be computed again
+    traits: Traits
+    vocabulary: str
+    numerics: str  # the pieces serve only a server that has the same
+    model: str
+
+    def encode(self) -> bytes:
+        traits = {
+            "stretched": self.traits.stretched,
+            "adapters": self.traits.adapters,
+            "steering": base64.b64encode(self.traits.steering).decode(),
+        }
+        return json.dumps(self._asdict() | {"traits": traits, "media": []}).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Header":
+        with _as_damage():
+            given: dict[str, Any] = json.loads(data)
+            own = given["traits"]
+            traits = Traits(
+                stretched=bool(own["stretched"]),
+                adapters=tuple(AdapterUse(int(a), float(s), int(f)) for a, s, f in own["adapters"]),
+                steering=base64.b64decode(own["steering"]),
+            )
+            tokens, marks = ([int(n) for n in given[name]] for name in ("tokens", "marks"))
+            names = (str(given[name]) for name in ("vocabulary", "numerics", "model"))
+            return cls(tokens, marks, traits, *names)
+
+
+def write(
+    file: BufferedIOBase, header: Header, stores: Stores, pieces: dict[Piece, Held]
+) -> Iterator[None]:
+    """Pauses after each piece. The caller holds the pages; checkpoints may go meanwhile."""
+
+    def record(kind: int, end: int, *content: bytes | memoryview) -> None:
+        head = _RECORD.pack(kind, end, sum(map(len, content)))
+        file.writelines((head, *content, checksum(head, *content)))
+
+    file.write(_MAGIC + VERSION.to_bytes(4, "little"))
+    record(_HEADER, 0, header.encode())
+    for piece, held in pieces.items():
+        if not held.gone:
+            record(
+                piece.part, min(piece.end, len(header.tokens)), *contents(stores, piece.part, held)
+            )
+            yield
+    record(_END, 0)
+
+
+def is_slot_file(file: BufferedIOBase) -> bool:
+    return file.read(len(_MAGIC)) == _MAGIC
+
+
+def read_header(file: BufferedIOBase) -> Header:
+    if not is_slot_file(file):
+        raise SlotFileError("is not a slot that Stretto has saved")
+    if (version := int.from_bytes(file.read(4), "little")) != VERSION:
+        raise SlotFileError(f"is of format {version}, which needs a newer Stretto, or is damaged")
+    with _as_damage():
+        kind, _, size = _RECORD.unpack(head := file.read(_RECORD.size))
+    if kind != _HEADER or size > _LARGEST_HEADER:
+        raise _damaged()
+    if checksum(head, data := file.read(size)) != file.read(CHECKSUM_BYTES):
+        raise _damaged()
+    return Header.decode(data)
+
+
+def check_pieces(file: BufferedIOBase, header: Header) -> dict[Piece, int]:
+    """Reads all that follows the header, and gives the offset of each piece."""
+    offsets, pages = dict[Piece, int](), 0
+    while True:
+        offset = file.tell()
+        with _as_damage():
+            kind, end, size = _RECORD.unpack(head := file.read(_RECORD.size))
+        if checksum_of(_chunks(file, head, size)) != file.read(CHECKSUM_BYTES):
+            raise _damaged()
+        if kind == _END:
+            return offsets
+        with _as_damage():
+            part = Part(kind)
+        page = (end - (part != Part.CHECKPOINT)) // PAGE_TOKENS
+        pages += part == Part.PAGE
+        if not 0 < end <= min(len(header.tokens), pages * PAGE_TOKENS):
+            raise _damaged()
+        if part == Part.PAGE and end != min(len(header.tokens), pages * PAGE_TOKENS):
+            raise _damaged()
+        offsets[Piece(part, page, page_tokens(header.tokens, page, end))] = offset
+
+
+@dataclass
+class Saved:
+    """A `Source` for the scheduler."""
+
+    file: BufferedIOBase
+    offsets: dict[Piece, int]
+    stores: Stores
+
+    def beats(self, prefix: Prefix) -> bool:
+        return True  # it may have checkpoints that the tree lacks
+
+    def load(self, pool: Pool, lease: Lease) -> Iterator[None]:
+        return load(pool, lease, self.stores, self.offsets, self._read)
+
+    def _read(self, piece: Piece, memory: memoryview) -> bytes | None:
+        """It checks again, as someone may be copying over the file."""
+        self.file.seek(self.offsets[piece])
+        if len(head := self.file.read(_RECORD.size)) < _RECORD.size:
+            return None
+        if not 0 <= (extra := _RECORD.unpack(head)[2] - len(memory)) <= _LARGEST_HEADER:
+            return None
+        self.file.readinto(memory)
+        rest = self.file.read(extra)
+        return rest if checksum(head, memory, rest) == self.file.read(CHECKSUM_BYTES) else None
+
+
+def _chunks(file: BufferedIOBase, head: bytes, size: int) -> Iterator[bytes]:
+    yield head
+    while chunk := file.read(min(size, _CHUNK)):
+        size -= len(chunk)
+        yield chunk
+
+
+def _damaged() -> SlotFileError:
+    return SlotFileError("is damaged or cut off")
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise _damaged() from None

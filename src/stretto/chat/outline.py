@@ -1,0 +1,60 @@
+"""Finds the messages in a prompt's tokens, whatever the template."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress, count
+
+from stretto.engine.messages import Outline
+from stretto.weights.tokenizer import Tokenizer
+
+_HEADER_TOKENS = 4  # control tokens that are no further apart belong to one header
+_MOST_MISSES = 64  # each costs a search to the end
+
+
+def outline(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str] = ()) -> Outline:
+    """`texts` are the messages' contents. A raw prompt has none, but may have control tokens."""
+    boundaries = headers(tokenizer, tokens)
+    if not texts:
+        return Outline(tuple(boundaries))
+    pieces = list(map(tokenizer.piece, tokens))
+    ends = list(accumulate(map(len, pieces)))
+    found = [
+        None if span is None else range(*(bisect_right(ends, at) for at in (span.start, span.stop)))
+        for span in _located(b"".join(pieces), texts)
+    ]
+    # Where a template has no control token between two texts, the first one's end must do.
+    spans = [span for span in found if span is not None]
+    starts = [*(span.start for span in spans[1:]), len(tokens)]
+    plain = [
+        span.stop
+        for span, following in zip(spans, starts, strict=False)
+        if bisect_left(boundaries, span.stop) == bisect_right(boundaries, following)
+    ]
+    contents = (-1 if span is None else span.start for span in found)
+    return Outline(tuple(sorted(boundaries + plain)), tuple(contents))
+
+
+def headers(tokenizer: Tokenizer, tokens: list[int]) -> list[int]:
+    """The first control token of each message; or else what follows the end of the one before."""
+    controls = set(tokenizer.control_tokens.values())
+    found: list[int] = []
+    previous, has_ended = -_HEADER_TOKENS, False
+    for at in compress(count(), map(controls.__contains__, tokens)):
+        is_near, is_end = at - previous <= _HEADER_TOKENS, tokens[at] in tokenizer.end_tokens
+        if has_ended and at - previous <= 2 and not is_end:  # with at most a line break between
+            found[-1] = at
+        elif is_end or has_ended or not is_near:
+            found.append(at + is_end)
+        previous, has_ended = at, is_end
+    return found
+
+
+def _located(prompt: bytes, texts: Sequence[str]) -> Iterator[range | None]:
+    """In order. A template may have dropped or escaped a text."""
+    cursor = misses = 0
+    for text in texts:
+        sought = text.strip().encode()
+        start = prompt.find(sought, cursor) if sought and misses < _MOST_MISSES else -1
+        misses += bool(sought) and start < 0
+        cursor = start + len(sought) if start >= 0 else cursor
+        yield range(start, cursor) if start >= 0 else None

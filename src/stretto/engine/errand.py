@@ -1,0 +1,38 @@
+"""Work on a slot, for which the step loop first brings a sequence into the pool."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+
+from stretto.engine.messages import Failed
+from stretto.engine.sequence import Sequence
+from stretto.engine.status import SlotContents
+
+
+class Errand:
+    """`finish` runs, a slice at a time, while the sequence holds all its pages."""
+
+    candidates_wanted = 0
+
+    def __init__(
+        self,
+        slot: int,
+        contents: SlotContents,
+        finish: Callable[[Sequence], Iterator[None]],
+        done: Future[int],
+    ) -> None:
+        """`done` is told how many of the tokens had to be computed."""
+        tenant, traits, _ = contents.scope
+        # A hit never covers a sequence's last token, so there is one more.
+        self.sequence = Sequence(
+            [*contents.tokens, 0],
+            tenant,
+            traits,
+            slot=slot,
+            pinned=True,
+            marks=contents.marks,
+            spare=1,
+        )
+        self.finish, self.done, self.computed = finish, done, 0
+
+    def sink(self, ending: Failed) -> None:
+        self.done.set_exception(ending.error)

@@ -1,0 +1,63 @@
+"""What the scheduler knows of a request."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from stretto.cache.lease import Lease
+from stretto.cache.pool import Pool, Prefix
+from stretto.cache.tree import Scope, Tokens
+from stretto.core.batch import Traits
+
+
+class Source(Protocol):
+    """Has a prefix of a sequence outside the pool."""
+
+    def beats(self, prefix: Prefix) -> bool:
+        """Whether to load it, given what the pool has."""
+
+    def load(self, pool: Pool, lease: Lease) -> Iterator[None]:
+        """Adds it to the tree, a piece at a time."""
+
+
+class Hit(NamedTuple):
+    """How a sequence met the cache when it was admitted."""
+
+    matched: int = 0  # tokens that a cached sequence begins with too
+    instead: Tokens = ()  # how that one goes on
+    from_disk: int = 0
+    shifted: int = 0  # tokens that were computed in another context
+
+
+@dataclass(eq=False)
+class Sequence:
+    """Its work is always the same: to compute `tokens[computed:]`."""
+
+    tokens: list[int]
+    tenant: str | None  # whose prefixes it shares; None shares nothing
+    traits: Traits = field(default_factory=Traits)
+    every_row: bool = False  # is an output; or else only the last
+    turn: int = 0  # how many sequences of the same call come before it
+    slot: int = -1  # the latest that it had
+    pinned: bool = False  # it waits for that slot
+    marks: tuple[int, ...] = ()  # where later prompts are likely to branch off
+    source: Source | None = None
+    least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
+    spare: int = 0  # how many of the last tokens are not to be computed
+
+    place: tuple[int, int] = (0, 0)  # in the queue
+    computed: int = 0
+    lease: Lease | None = None
+    lossy: bool = False
+    hit: Hit = field(default_factory=Hit)
+    in_ram: int | None = None  # how much was cached before its source was loaded
+    # While pieces are moving from or to a file, it holds its lease and gets no work.
+    transfer: Iterator[None] | None = None
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - self.spare - self.computed
+
+    @property
+    def scope(self) -> Scope | None:
+        return None if self.tenant is None else Scope(self.tenant, self.traits.numerics, self.lossy)
