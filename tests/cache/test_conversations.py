@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support.engines import ask, running
+from support.engines import ChatOptions, ask, running
 from support.fixtures import converted
 
 from stretto.core.serving import ChatSettings, ServingSettings
@@ -94,3 +94,15 @@ def test_after_a_restart_nothing_is_read_again(path, tmp_path):
         after = ask(service, HISTORY)
         assert (after.bits, after.cached) == (before.bits, before.usage.prompt_tokens - 1)
         assert service.engine.status.totals.disk_tokens >= len(prompt)
+
+
+def test_without_control_tokens_an_edited_result_does_not_cost_the_call_before_it(path):
+    template = PLAIN.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls or '' }}")
+    call = {"id": "1", "function": {"name": "read", "arguments": said("user", 6)}}
+    asked = [said("user", 1), {"role": "assistant", "tool_calls": [call]}]
+    with start(path, None, template) as service:
+        ask(service, [*asked, said("tool", 2, tool_call_id="1")])
+        answer = ask(service, edited := [*asked, said("tool", 3, tool_call_id="1")])
+        options = ChatOptions.parse({"messages": edited})
+        read = service.model.tokenizer.decode(service.chat.turn(options).tokens[answer.cached :])
+    assert call["function"]["arguments"]["content"][-20:] not in read

@@ -6,8 +6,10 @@ import os
 import random
 import shutil
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 from support.adapters import random_lora
@@ -235,3 +237,47 @@ def test_a_prefix_that_is_quicker_to_compute_is_not_read(tmp_path):
         service.engine._tiers.disk.pace.byte_seconds = 1.0
         answer = ask(service, PROMPT)
     assert (answer.bits, answer.cached) == (expected, 0)
+
+
+def test_a_model_whose_name_is_not_utf8_is_cached_beside_the_others(tmp_path):
+    odd = tmp_path / os.fsdecode(b"caf\xe9.gguf")
+    shutil.copyfile(converted("qwen3"), odd)
+    remembered(tmp_path), remembered(tmp_path, odd)
+    assert [remembered(tmp_path, path).cached for path in (TINY, odd)] == [199, 199]
+
+
+def test_failures_that_alternate_are_reported_once_each(tmp_path, caplog):
+    def refuse(code, index):
+        raise OSError(code, os.strerror(code))
+
+    with running(TINY, tmp_path) as service:
+        for code in [errno.ENOSPC, errno.EROFS] * 3:
+            service.engine._tiers.disk.writer.change(partial(refuse, code))
+    assert caplog.text.count("cannot keep prompts") == 2
+
+
+def test_erased_text_does_not_linger_in_the_index(tmp_path):
+    def is_on_disk():  # through another process, as closing a file here would drop SQLite's locks
+        return not subprocess.run(["grep", "-rq", "quagga", tmp_path], check=False).returncode
+
+    with running(TINY, tmp_path) as service:
+        ask(service, service.prompts.from_raw("A quagga. " * 20))
+        eventually(is_on_disk)
+        service.engine.slots.erase("", 0)
+        assert not is_on_disk()
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen35", "gemma3"])
+def test_a_page_that_grows_between_look_up_and_reading_still_serves(family, tmp_path, monkeypatch):
+    before = remembered(tmp_path, path := converted(family))
+    with running(path, tmp_path) as service:
+        find = (disk := service.engine._tiers.disk).find
+
+        def find_and_be_overtaken(*arguments):
+            found = find(*arguments)
+            remembered(tmp_path, path, [*PROMPT, *before.tokens, 5])
+            return found
+
+        monkeypatch.setattr(disk, "find", find_and_be_overtaken)
+        after = ask(service, PROMPT)
+    assert (after.bits, after.cached) == (before.bits, len(PROMPT) - 1)

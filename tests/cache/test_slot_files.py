@@ -119,3 +119,17 @@ def test_a_save_waits_for_the_slot_to_be_idle():
             pass
         assert service.engine.slots.save("", 0, io.BytesIO()) == 150 + 899
         reply.join()
+
+
+@pytest.mark.parametrize("longer", [10, 11, 20])
+def test_a_slot_is_saved_without_the_state_of_a_longer_sequence(path, longer):
+    """The two end in one page, which has the checkpoints of both."""
+    with running(path) as service:
+        ask(service, PROMPT, max_tokens=longer)
+        following = [*PROMPT, *ask(service, PROMPT, max_tokens=4).tokens[:-1], 5]
+        data = saved(service)
+    with running(path) as service:
+        restore(service, data)
+        answer = ask(service, following)
+        assert answer.bits == ask(service, following, cache_prompt=False).bits
+        assert answer.cached == 153

@@ -41,7 +41,8 @@ def write_for_ever(path, folder, first, started):
             ask(service, prompt(number))
 
 
-def test_kills_during_writes_change_no_answer(tmp_path):
+def test_kills_during_writes_change_no_answer(tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath)  # each writer imports this file by its name
     paths = [converted(name) for name in ("qwen3", "qwen35", "gemma3", "gemma4")]
     processes, rng = multiprocessing.get_context("forkserver"), random.Random(0)
     processes.set_forkserver_preload(["stretto.chat.service", "stretto.weights.convert", "pytest"])

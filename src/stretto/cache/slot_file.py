@@ -71,10 +71,10 @@ def write(
     file.write(_MAGIC + VERSION.to_bytes(4, "little"))
     record(_HEADER, 0, header.encode())
     for piece, held in pieces.items():
-        if not held.gone:
-            record(
-                piece.part, min(piece.end, len(header.tokens)), *contents(stores, piece.part, held)
-            )
+        # The last page may be a longer sequence's. A page can be cut short, but a state cannot.
+        end = min(piece.end, len(header.tokens))
+        if not held.gone and (end == piece.end or piece.part != Part.CHECKPOINT):
+            record(piece.part, end, *contents(stores, piece.part, held))
             yield
     record(_END, 0)
 

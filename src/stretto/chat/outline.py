@@ -8,6 +8,7 @@ from stretto.engine.messages import Outline
 from stretto.weights.tokenizer import Tokenizer
 
 _HEADER_TOKENS = 4  # control tokens that are no further apart belong to one header
+_LONG_GAP = 32  # tokens between two texts; more hold calls or reasoning, and not just a header
 _MOST_MISSES = 64  # each costs a search to the end
 
 
@@ -25,11 +26,12 @@ def outline(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str] = ()) 
     # Where a template has no control token between two texts, the first one's end must do.
     spans = [span for span in found if span is not None]
     starts = [*(span.start for span in spans[1:]), len(tokens)]
-    plain = [
-        span.stop
-        for span, following in zip(spans, starts, strict=False)
-        if bisect_left(boundaries, span.stop) == bisect_right(boundaries, following)
-    ]
+    plain = []
+    for span, following in zip(spans, starts, strict=False):
+        if bisect_left(boundaries, span.stop) == bisect_right(boundaries, following):
+            plain.append(span.stop)
+            if span.stop + _LONG_GAP < following < len(tokens):
+                plain.append(following)
     contents = (-1 if span is None else span.start for span in found)
     return Outline(tuple(sorted(boundaries + plain)), tuple(contents))
 

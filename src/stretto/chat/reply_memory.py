@@ -23,6 +23,8 @@ from stretto.weights.tokenizer import Tokenizer
 
 _MOST_BYTES = 64 * 2**20
 _ENTRY_BYTES = 512
+# An end token comes before these. In templates like GLM's, none comes before other roles.
+_ANSWERING = ("user", "tool", "function")
 
 
 class _Key(NamedTuple):
@@ -87,7 +89,7 @@ class ReplyMemory:
             calls = [(call.name, call.arguments) for call in message.tool_calls]
             meaning = Meaning(message.content, message.reasoning_content, calls)
             entry = self._recall(_Key(tenant, index, _essence(meaning)), fresh)
-            if entry and (end := self._end_of(message, entry, fresh)):
+            if entry and (end := self._end_of(messages[index : index + 2], entry, fresh)):
                 return entry.tokens.tolist() + fresh[end:]
         return fresh
 
@@ -100,9 +102,9 @@ class ReplyMemory:
                     return entry
         return None
 
-    def _end_of(self, message: Message, entry: _Entry, fresh: list[int]) -> int | None:
-        """Where it ends in the prompt, unless the template shows less of it, or more."""
-        tokenizer = self._tokenizer
+    def _end_of(self, messages: Sequence[Message], entry: _Entry, fresh: list[int]) -> int | None:
+        """Where the first ends in the prompt, unless the template shows less of it, or more."""
+        tokenizer, (message, *following) = self._tokenizer, messages
         ends = (at for at in range(entry.header, len(fresh)) if fresh[at] in tokenizer.end_tokens)
         if not (end := next(ends, None)):
             return None
@@ -111,7 +113,8 @@ class ReplyMemory:
             text.strip() in shown for text in (message.content, message.reasoning_content)
         )
         has_ids = any(call.id and call.id[-9:] in shown for call in message.tool_calls)
-        return end if is_whole and not has_ids else None
+        has_more = any(_is_shown(each, shown) for each in following if each.role not in _ANSWERING)
+        return end if is_whole and not has_ids and not has_more else None
 
     def _forget(self, key: _Key, before: bytes) -> None:
         if entry := self._entries.get(key, {}).pop(before, None):
@@ -119,6 +122,11 @@ class ReplyMemory:
             del self._by_use[key, before]
             if not self._entries[key]:
                 del self._entries[key]
+
+
+def _is_shown(message: Message, shown: str) -> bool:
+    texts = message.content, message.reasoning_content, *(call.name for call in message.tool_calls)
+    return any(text in shown for text in map(str.strip, texts) if text)
 
 
 def _essence(meaning: Meaning) -> bytes:

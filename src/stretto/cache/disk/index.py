@@ -102,6 +102,11 @@ class Index:
                 self._query("BEGIN IMMEDIATE")
                 yield
 
+    def scrub(self) -> None:
+        """Empties the log, which still has the text of rows that were removed."""
+        with self.reading():
+            self._query("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
@@ -121,6 +126,12 @@ class Index:
         rows += self._query(f"{query} < ? ORDER BY tokens DESC LIMIT 1", *place)
         found = ((own, common_length(own, tokens)) for own in (unpacked(row[0]) for row in rows))
         return max(found, key=lambda each: each[1], default=((), 0))
+
+    def successors(self, parent: bytes, part: Part, tokens: Tokens) -> list[bytes]:
+        """Longer pieces that begin alike, even unready: `finish` removes files, then commits."""
+        query = "SELECT key FROM pieces WHERE parent = ? AND part = ? AND tokens > ? AND tokens < ?"
+        own = packed(tokens)
+        return [row[0] for row in self._query(query, parent, part, own, own + b"\xff")]
 
     def along(self, parent: bytes, part: Part, tokens: Tokens) -> list[Tokens]:
         """The pieces whose tokens these begin with, the longest first."""
@@ -146,6 +157,7 @@ class Index:
         key, parent, piece, used = entry
         if size > budget or not self.shrink(budget - size, used):
             return False
+        model = model.encode(errors="replace").decode()  # a file's name need not be UTF-8
         row = key, parent, piece.part, packed(piece.tokens), piece.end, size, used, model, text
         self._query("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?)", *row)
         return True
@@ -208,6 +220,7 @@ class Index:
             self._path, _LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._query("PRAGMA synchronous = OFF")  # what a power cut damages is only a miss
+        self._query("PRAGMA secure_delete = ON")
         self._query("PRAGMA journal_size_limit = 65536")
         self._query("PRAGMA wal_autocheckpoint = 64")
         if not self._query("PRAGMA user_version")[0][0]:

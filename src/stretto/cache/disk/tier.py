@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from stretto.cache.disk.files import parents_of
 from stretto.cache.disk.index import DiskError, Index
 from stretto.cache.disk.search import Keys, erase, search
 from stretto.cache.disk.writer import Labels, Writer
@@ -66,13 +67,15 @@ class DiskTier:
                 length, keys = search(self._index, root, tokens, self.layout)
         except DiskError:
             return None  # the writer meets the same, and reports it
-        return Found(self, length, keys) if length else None
+        return Found(self, length, keys, root, tokens[:length]) if length else None
 
     def keep(self, scope: Scope, path: list[Node]) -> None:
         self.writer.keep(partial(self._root_of, scope), pieces_of(path))
 
     def erase(self, tokens: list[int], scope: Scope) -> Future[None]:
-        return self.writer.change(lambda index: erase(index, self._root_of(scope), tokens))
+        return self.writer.change(
+            lambda index: erase(index, self._root_of(scope), tokens), scrub=True
+        )
 
     def read(self, key: bytes, memory: memoryview) -> bytes | None:
         start = time.perf_counter()
@@ -81,6 +84,16 @@ class DiskTier:
         else:
             self.pace.note_reading(len(memory), time.perf_counter() - start)
         return rest
+
+    def read_successor(self, parent: bytes, piece: Piece, memory: memoryview) -> bytes | None:
+        """A partly filled page may have been replaced by a longer one since it was found."""
+        try:
+            with self._index.reading():
+                keys = self._index.successors(parent, piece.part, piece.tokens)
+        except DiskError:
+            return None
+        read = (self._index.files.read(key, memory) for key in keys)
+        return next((rest for rest in read if rest is not None), None)
 
     def close(self) -> None:
         self._index.close()
@@ -94,6 +107,8 @@ class Found:
     tier: DiskTier
     length: int
     keys: Keys
+    root: bytes
+    tokens: list[int]
 
     def beats(self, prefix: Prefix) -> bool:
         if self.length <= prefix.cached:
@@ -109,4 +124,8 @@ class Found:
         return load(pool, lease, self.tier.stores, self.keys, self._read)
 
     def _read(self, piece: Piece, memory: memoryview) -> bytes | None:
-        return self.tier.read(self.keys[piece], memory)
+        rest = self.tier.read(self.keys[piece], memory)
+        if rest is None and piece.part != Part.CHECKPOINT:
+            parent = parents_of(self.root, self.tokens, piece.page * PAGE_TOKENS)[-1]
+            return self.tier.read_successor(parent, piece, memory)
+        return rest

@@ -45,7 +45,7 @@ class Writer:
         self._given_budget, self._budget, self._most_behind = budget, -1, most_behind
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._pending: OrderedDict[Held, Entry] = OrderedDict()
-        self._gives_way, self._resumes_at, self._complaint = False, 0.0, ""
+        self._gives_way, self._resumes_at, self._complaints = False, 0.0, set[str]()
         self._thread = threading.Thread(target=self._serve, name="stretto-disk", daemon=True)
         self._tasks.put(self._fit_budget)
         self._thread.start()
@@ -55,7 +55,7 @@ class Writer:
             held.unsaved = True
         self._tasks.put(partial(self._plan, root, pieces, time.time_ns()))
 
-    def change(self, action: Callable[[Index], object]) -> Future[None]:
+    def change(self, action: Callable[[Index], object], *, scrub: bool = False) -> Future[None]:
         """In one transaction. The future is done whether or not that has worked."""
         done: Future[None] = Future()
 
@@ -63,6 +63,8 @@ class Writer:
             try:
                 with self._index.writing():
                     action(self._index)
+                if scrub:
+                    self._index.scrub()
             finally:
                 done.set_result(None)
 
@@ -103,11 +105,11 @@ class Writer:
             task()
         except Exception as error:
             complaint = getattr(error, "strerror", None) or str(error)
-            if complaint != self._complaint:
+            if complaint not in self._complaints:
                 trace = None if isinstance(error, DiskError | OSError) else error
                 folder = self._index.folder
                 log.warning("cannot keep prompts in %s: %s", folder, complaint, exc_info=trace)
-            self._complaint = complaint
+            self._complaints.add(complaint)
             while self._pending:
                 self._pending.popitem()[0].unsaved = False
 
@@ -168,4 +170,3 @@ class Writer:
                     index.finish(entry)
                 else:
                     index.remove([entry.key])
-        self._complaint = ""
