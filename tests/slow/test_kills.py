@@ -14,7 +14,7 @@ from support.engines import ask, random_tokens, running
 from support.fixtures import converted
 
 from stretto.cache.disk.index import FOLDER
-from stretto.core.drafts import replacing
+from stretto.core.replacing import replacing
 
 pytestmark = pytest.mark.slow
 

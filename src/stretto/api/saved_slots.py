@@ -16,7 +16,7 @@ from stretto.api.call import Call
 from stretto.api.errors import status_of
 from stretto.api.wire import HttpError, Json, json_response
 from stretto.cache.slot_file import SlotFileError, is_slot_file
-from stretto.core.drafts import replacing
+from stretto.core.replacing import replacing
 from stretto.core.errors import RequestError, StrettoError, UnsupportedError
 
 _LONGEST_NAME = 255  # bytes

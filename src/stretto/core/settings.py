@@ -1,7 +1,8 @@
 """How an engine is set up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from stretto.core.drafting import DraftSettings
 from stretto.core.errors import StrettoError
 from stretto.core.sampling import SamplingSettings as SamplingSettings
 
@@ -50,6 +51,7 @@ class EngineSettings:
     control_vector_layers: tuple[int, int] | None = None  # the first and the last; by default all
     overrides: tuple[Override, ...] = ()
     rope: RopeSettings = RopeSettings()
+    draft: DraftSettings = field(default_factory=DraftSettings)
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from stretto.backends.ops import Floats
 from stretto.core.batch import Traits
 from stretto.core.constraints import Allowlist, Bans, Grammar, Reasoning
+from stretto.core.drafting import DraftOptions
 from stretto.core.errors import StrettoError
 from stretto.core.sampling import SamplingSettings
 
@@ -43,6 +44,7 @@ class Request:
     discard: int = 0  # tokens in one shift; 0 is half of the others
     least_run: int = 0  # if not 0, cached runs this long are reused at other positions
     outline: Outline = field(default_factory=Outline)
+    drafting: DraftOptions = field(default_factory=DraftOptions)
 
 
 @dataclass(frozen=True)
