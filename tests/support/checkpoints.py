@@ -46,4 +46,8 @@ def assert_same(file, other):
     assert own_keys(file) == own_keys(other)
     assert file.tensors.keys() == other.tensors.keys()
     for name, tensor in file.tensors.items():
-        np.testing.assert_array_equal(tensor.to_floats(), other.tensors[name].to_floats(), name)
+        np.testing.assert_array_equal(_values(tensor), _values(other.tensors[name]), name)
+
+
+def _values(tensor):
+    return tensor.data if tensor.format.name == "I64" else tensor.to_floats()

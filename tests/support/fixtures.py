@@ -14,7 +14,7 @@ import numpy as np
 
 from stretto.weights.convert import convert
 from support import tokenizers
-from support.seeded import FAMILIES, write_weights
+from support.seeded import FAMILIES, HEAD_FOLDERS, write_head, write_weights
 
 ENCODERS = [
     *["bert", "bert-reranker", "xlm-roberta", "xlm-roberta-reranker", "nomic-bert"],
@@ -28,9 +28,10 @@ _LLAMA = FAMILIES.parent / "llama" / "hf"
 
 @cache
 def checkpoint(name):
-    """A Hugging Face folder, or for one of LORAS a PEFT folder. Copy it before changing it."""
-    folder = write_weights(name, _scratch() / name)
-    if name not in LORAS:
+    """A Hugging Face folder, a head's, or for one of LORAS PEFT's. Copy it before changing it."""
+    is_head = (HEAD_FOLDERS / name).is_dir()
+    folder = (write_head if is_head else write_weights)(name, _scratch() / name)
+    if name not in LORAS and (name.endswith("-mtp") or not is_head):
         content, config = _tokenizer(name)
         tokenizers.save(folder, content, **config)
     return folder

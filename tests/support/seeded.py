@@ -10,13 +10,26 @@ from pathlib import Path
 import numpy as np
 
 FAMILIES = Path(__file__).parents[1] / "fixtures" / "families"
+HEAD_FOLDERS = FAMILIES.parent / "heads"
+
+
+def write_head(name, folder):
+    """An MTP head lies inside its target's checkpoint. Any other has a folder to itself."""
+    target, _, kind = name.rpartition("-")
+    own = HEAD_FOLDERS / name
+    return _write(folder, FAMILIES / target, own) if kind == "mtp" else _write(folder, own)
 
 
 def write_weights(name, folder):
     """Copies the fixture's configs into the folder, and writes its safetensors files there."""
-    source, files = FAMILIES / name, defaultdict(dict)
+    return _write(folder, FAMILIES / name)
+
+
+def _write(folder, source, *more):
+    files = defaultdict(dict)
+    lists = [path for each in (source, *more) for path in each.glob("tensors.txt")]
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.npz", "*.txt", "llama_cpp.*"))
-    for line in (source / "tensors.txt").read_text().splitlines():
+    for line in "".join(path.read_text() for path in lists).splitlines():
         if line.endswith(":"):
             tensors = files[line.removesuffix(":")]
         else:
@@ -33,6 +46,8 @@ def _random(tensor, shape, mean, deviation):
     rng = np.random.RandomState(zlib.crc32(tensor.encode()))
     if tensor.endswith("_blocks"):  # MXFP4
         return "U8", rng.randint(0, 256, shape, np.int64).astype(np.uint8)
+    if tensor == "d2t":  # offsets, to ids that rise and stay below three times their number
+        return "I64", rng.randint(0, 3, shape, np.int64).cumsum()
     values = rng.normal(mean, deviation, shape)
     if tensor.endswith("_scales"):
         return "U8", values.round().astype(np.uint8)

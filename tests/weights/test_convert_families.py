@@ -60,12 +60,12 @@ def test_a_multimodal_checkpoint_gives_its_text_half(prefix, tmp_path):
     assert_same(variant.converted(), opened("qwen2"))
 
 
-def test_a_block_that_predicts_further_tokens_is_skipped(tmp_path):
-    variant = Variant("deepseek3", tmp_path)
+def test_a_block_that_predicts_further_tokens_is_skipped_in_other_families(tmp_path):
+    variant = Variant("qwen2", tmp_path)
     beyond = variant.config["num_hidden_layers"]
     variant.tensors[f"model.layers.{beyond}.eh_proj.weight"] = np.ones((4, 4), np.float32)
     variant.config["num_nextn_predict_layers"] = 1
-    assert_same(variant.converted(), opened("deepseek3"))
+    assert_same(variant.converted(), opened("qwen2"))
     variant.config["num_nextn_predict_layers"] = 0
     with pytest.raises(ModelError, match=f"layers.{beyond}.* in a model of {beyond} layers"):
         variant.converted()

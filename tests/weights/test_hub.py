@@ -37,6 +37,7 @@ REPOSITORIES = {
     "maker/lone": {"lone-Q5_K_M.gguf": b"lone"},
     "maker/checkpoint": {path.name: path.read_bytes() for path in (FIXTURE / "hf").iterdir()},
     "maker/empty": {"README.md": b"soon"},
+    "maker/pickle": {"config.json": b"{}", "pytorch_model.bin": b""},
     "maker/private": {"private.gguf": b"GGUF private"},
     "maker/plain": {f"big-0000{part}-of-00002.gguf": b"GGUF %d" % part for part in (1, 2)},
 }
@@ -147,6 +148,18 @@ def publish(monkeypatch, name):
     return list(files)
 
 
+@pytest.mark.parametrize("name", ["qwen3-eagle3", "qwen3-dflash"])
+def test_a_head_needs_no_tokenizer_and_then_no_network(hub, monkeypatch, name):
+    files = {path.name: path.read_bytes() for path in checkpoint(name).iterdir()}
+    monkeypatch.setitem(REPOSITORIES, "maker/head", files)
+    path = locate_on_hub("maker/head")
+    hub.paths.clear()
+    assert ModelFile.open(locate_on_hub("maker/head:F16")).tensors["fc.weight"].format.name == "F16"
+    shutil.rmtree(hub.folder / "hub")
+    assert locate_on_hub("maker/head") == path
+    assert not hub.paths
+
+
 def test_an_embedder_comes_with_its_modules_and_in_its_usual_type(hub, monkeypatch):
     publish(monkeypatch, "embeddinggemma")
     eight_bits = locate_on_hub("maker/embedder:q8_0")
@@ -188,6 +201,7 @@ def test_downloads_of_llama_cpp_are_reused(hub, name):
         ("maker/absent", "not found"),
         ("maker/gated", "HF_TOKEN"),
         ("maker/empty", "no model"),
+        ("maker/pickle", "only as pytorch_model.bin"),
         ("maker/quants:Q2_K", "no Q2_K file; it has: .*tiny-Q6_K.gguf"),
         ("maker/checkpoint:Q4_K_M", "converts to f16, bf16, q8_0, q4_0"),
         ("../../etc", "OWNER/NAME"),

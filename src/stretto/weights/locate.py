@@ -175,9 +175,10 @@ def _earlier_conversion(identity: str, asked: str) -> Path | None:
         return path if _is_sound(path := _converted_path(identity, asked)) else None
     for output_type in OUTPUT_TYPES:
         if _is_sound(path := _converted_path(identity, output_type)):
-            from stretto.weights.convert.families import BY_ARCHITECTURE
+            from stretto.weights.convert.families import BY_ARCHITECTURE, HEADS
 
-            family = BY_ARCHITECTURE.get(ModelFile.open(path).get("general.architecture", str, ""))
+            architecture = ModelFile.open(path).get("general.architecture", str, "")
+            family = (BY_ARCHITECTURE | HEADS).get(architecture)
             if family and family.usual_type == output_type:
                 return path
     return None
@@ -185,18 +186,19 @@ def _earlier_conversion(identity: str, asked: str) -> Path | None:
 
 def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
     """The folder of a repository's safetensors checkpoint."""
-    from stretto.weights.convert.files import checkpoint_files
+    from stretto.weights.convert.files import checkpoint_files, is_head, refuse_pickles
     from stretto.weights.convert.modules import has_all_modules
 
-    if (cached := _cached_checkpoint(repository)) and has_all_modules(cached):
+    if (cached := _cached_checkpoint(repository)) and (is_head(cached) or has_all_modules(cached)):
         return cached
     try:
-        names = checkpoint_files(hub.list_files(repository, remote))
+        listed = hub.list_files(repository, remote)
     except hub.UnreachableError:
         if cached:
             return cached
         raise
-    if not names:
+    refuse_pickles(repository, listed)
+    if not (names := checkpoint_files(listed)):
         raise ModelError(f"{repository} has no model in GGUF or safetensors; choose another")
     return hub.download(repository, names, remote)[0].parent
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stretto.core.errors import ModelError
 from stretto.weights.convert.config import GenerationConfig, ModelConfig
-from stretto.weights.convert.files import Json, read_json, weight_files
+from stretto.weights.convert.files import Json, read_json, refuse_pickles, weight_files
 from stretto.weights.convert.modules import Modules
 from stretto.weights.convert.stored import open_tensors
 from stretto.weights.convert.tensors import Tensors
@@ -17,6 +17,8 @@ def text_config(folder: Path) -> Json:
             f"{folder} has no config.json; name a checkpoint's folder, or a GGUF file itself"
         )
     outer = read_json(folder / "config.json")
+    if isinstance(layer := outer.get("transformer_layer_config"), dict):  # of a drafting head
+        return layer | {key: value for key, value in outer.items() if value is not None}
     if not isinstance(inner := outer.get("text_config"), dict):
         return outer
     merged = outer | inner | {"architectures": outer.get("architectures")}
@@ -35,5 +37,6 @@ class Checkpoint:
         self.generation = GenerationConfig.of(path, read_json(path, required=False))
         self.modules = Modules(folder)
         self.tensors: Tensors = {}
+        refuse_pickles(folder, [path.name for path in folder.iterdir()])
         for file in weight_files(folder):
             self.tensors |= open_tensors(folder / file)

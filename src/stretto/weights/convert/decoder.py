@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from stretto.weights.convert.config import ExpertsConfig, ModelConfig, UnsupportedError
 from stretto.weights.convert.family import Parameters
 from stretto.weights.convert.layout import Layout, Names, Part, Renames
+from stretto.weights.convert.prediction import prediction_names
 from stretto.weights.convert.rope import rope_parameters
 from stretto.weights.convert.steps import Rows, Step, half
 
@@ -53,6 +54,7 @@ def decoder_layout(
     second_norm: str = "ffn_norm",
     norm_steps: tuple[Step, ...] = (),
     outside: Names | None = None,
+    predicts_further: bool = False,
 ) -> Layout:
     """Adds the embeddings, the head and the usual norms."""
     ends = {"model.embed_tokens": "token_embd", "lm_head": "output"}
@@ -66,6 +68,7 @@ def decoder_layout(
         {**norms, **in_every_block},
         in_some_blocks or {},
         _RENAMES,
+        in_further_blocks=prediction_names(*norm_steps) if predicts_further else {},
     )
 
 

@@ -34,6 +34,7 @@ class Family(Generic[Config]):
     synonyms: Mapping[str, str] = field(default_factory=dict)
     amend: Callable[[Checkpoint, Parameters, Tensors], None] | None = None
     usual_type: str = "q8_0"
+    drafts: bool = False  # for another model, whose tokenizer and tables it borrows
 
     def completed(self, given: Json) -> Json:
         for key, values in self.assumed.items():

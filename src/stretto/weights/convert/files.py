@@ -36,7 +36,29 @@ def checkpoint_files(names: Collection[str]) -> list[str]:
 
 
 def is_complete(folder: Path) -> bool:
-    return all((folder / name).is_file() for name in (*_REQUIRED, *weight_files(folder)))
+    required = () if is_head(folder) else _REQUIRED
+    return all((folder / name).is_file() for name in (*required, *weight_files(folder)))
+
+
+def is_head(folder: Path) -> bool:
+    return head_kind(read_json(folder / "config.json", required=False)) is not None
+
+
+def head_kind(config: Json) -> str | None:
+    """If it only drafts for another model. Its model_type is then that of an ordinary one."""
+    names = str(config.get("architectures")).lower()
+    if "dflash" in names or "dflash_config" in config:
+        return "dflash"
+    return "eagle3" if "eagle3" in names or "draft_vocab_size" in config else None
+
+
+def refuse_pickles(place: object, names: Collection[str]) -> None:
+    pickles = sorted(name for name in names if re.fullmatch(r"pytorch_model.*\.bin", name))
+    if pickles and not checkpoint_files(names):
+        raise ModelError(
+            f"{place} has its weights only as {pickles[0]}, a pickle, which is not read since it "
+            f"can run code; save them as {WEIGHTS}, or use a GGUF"
+        )
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -35,6 +35,8 @@ class Layout:
     in_some_blocks: Names = field(default_factory=dict)
     renames: Renames = ()  # from other spellings to the one above, as patterns
     skipped: str = ""  # a pattern
+    # Of the blocks that predict further tokens. Without these, such blocks are left out.
+    in_further_blocks: Names = field(default_factory=dict)
 
     def renamed(self, name: str) -> str:
         for pattern, replacement in self.renames:
@@ -52,7 +54,8 @@ class Layout:
         """With their full names. There are none for a tensor that the family does not have."""
         names, prefix, suffix = self.outside, "", ""
         if (block := self.block_of(name)) is not None:
-            names, prefix = {**self.in_every_block, **self.in_some_blocks}, f"blk.{block}."
+            names = {**self.in_every_block, **self.in_some_blocks, **self.in_further_blocks}
+            prefix = f"blk.{block}."
             name = name.removeprefix(f"{self.blocks}.{block}.")
         if name not in names and name.endswith((".weight", ".bias")):
             name, _, kind = name.rpartition(".")

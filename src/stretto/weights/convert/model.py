@@ -17,7 +17,8 @@ from stretto.weights.convert.config import UnsupportedError
 from stretto.weights.convert.families import family_of
 from stretto.weights.convert.family import Family, Parameters
 from stretto.weights.convert.packing import MXFP4
-from stretto.weights.convert.plan import planned_tensors
+from stretto.weights.convert.plan import planned_tensors, settle_head
+from stretto.weights.convert.prediction import count_further
 from stretto.weights.convert.rope import rope_tensors
 from stretto.weights.convert.tensors import Tensors
 from stretto.weights.convert.vocabulary import write_vocabulary
@@ -44,7 +45,8 @@ def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
         with new_gguf(target, family.architecture) as writer:
             _write_general(writer, checkpoint, "MXFP4_MOE" if packed else wanted.name)
             write_parameters(writer, parameters)
-            write_vocabulary(checkpoint, writer)
+            if not family.drafts:
+                write_vocabulary(checkpoint, writer)
             write_tensors(writer, tensors, wanted)
 
 
@@ -53,6 +55,11 @@ def _contents(checkpoint: Checkpoint, family: Family[Any]) -> tuple[Parameters, 
     experts = parameters.get("expert_count") or 0
     tensors = rope_tensors(checkpoint.config)
     tensors |= planned_tensors(checkpoint, family.layout(parameters), experts)
+    if not family.drafts:
+        settle_head(checkpoint, tensors)
+    if further := count_further(tensors):
+        parameters["block_count"] += further
+        parameters["nextn_predict_layers"] = further
     tensors |= checkpoint.modules.tensors
     if family.amend:
         family.amend(checkpoint, parameters, tensors)

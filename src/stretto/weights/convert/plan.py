@@ -1,5 +1,6 @@
 """From a checkpoint's tensors to GGUF's, by a family's layout. Nothing is read yet."""
 
+import itertools
 from collections import defaultdict
 
 from stretto.core.errors import ModelError
@@ -7,20 +8,24 @@ from stretto.weights.convert.checkpoint import Checkpoint
 from stretto.weights.convert.config import UnsupportedError
 from stretto.weights.convert.layout import EXPERT, Layout
 from stretto.weights.convert.packing import MXFP4, joined_with_scales
+from stretto.weights.convert.prediction import JOINING, numbered_on
 from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 
 EMBEDDINGS, HEAD = "token_embd.weight", "output.weight"
 
 
 def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Tensors:
-    sources = _needed(checkpoint, layout)
-    for name in layout.required(checkpoint.config.num_hidden_layers):
+    sources, own = _needed(checkpoint, layout), checkpoint.config.num_hidden_layers
+    total = max(own, 1 + max((layout.block_of(name) or 0 for name in sources), default=0))
+    further = (f"{layout.blocks}.{block}.{name}" for block in range(own, total) for name in JOINING)
+    for name in itertools.chain(layout.required(total), further):
         if name not in sources and f"{name}.weight" not in sources:
             raise _lacks(checkpoint, name)
     planned: Tensors = {}
     for source, tensor in _with_stacked_experts(checkpoint, sources, experts).items():
         parts = layout.parts(source)
-        if not parts or any(part.name in planned for part in parts):
+        misplaced = (layout.block_of(source) or 0) < own and any(".nextn." in p.name for p in parts)
+        if not parts or misplaced or any(part.name in planned for part in parts):
             raise UnsupportedError(f"the tensor {source!r:.120}")
         for part in parts:
             planned[part.name] = tensor
@@ -29,25 +34,29 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
                     planned[part.name] = step.of_tensor(planned[part.name])
             except (ValueError, IndexError):
                 raise _misfit(checkpoint, source, tensor) from None
-    _settle_head(checkpoint, planned)
     return planned
 
 
 def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
     config, needed = checkpoint.config, {}
-    for source, tensor in joined_with_scales(checkpoint.tensors, config.fp8_tile).items():
+    tensors, apart = joined_with_scales(checkpoint.tensors, config.fp8_tile), 0
+    if layout.in_further_blocks:
+        tensors, apart = numbered_on(tensors, layout.blocks, config.num_hidden_layers)
+    further = max(apart, config.num_nextn_predict_layers)
+    for source, tensor in tensors.items():
         name = layout.renamed(source)
         beyond = (layout.block_of(name) or 0) - config.num_hidden_layers
-        if layout.skips(name) or 0 <= beyond < config.num_nextn_predict_layers:
+        if layout.skips(name) or (0 <= beyond < further and not layout.in_further_blocks):
             continue
         if tensor.kind not in (FLOATS, MXFP4):
             raise ModelError(
                 f"{checkpoint.folder} is already quantized ({source} is {tensor.kind}); "
                 "use the original checkpoint, or a GGUF"
             )
-        if beyond >= 0:
+        if beyond >= further:
             raise UnsupportedError(f"{source!r:.120} in a model of {len(config.layers)} layers")
-        if not all(tensor.shape):
+        wanted = (config.hidden_size, 2 * config.hidden_size) if ".eh_proj.w" in name else None
+        if not all(tensor.shape) or wanted not in (None, tensor.shape):
             raise _misfit(checkpoint, source, tensor)
         needed[name] = tensor
     return needed
@@ -73,7 +82,7 @@ def _with_stacked_experts(checkpoint: Checkpoint, tensors: Tensors, count: int) 
     return result
 
 
-def _settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
+def settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
     """In GGUF, a head is tied by being absent. Like transformers, trust a head that differs."""
     config = checkpoint.config
     head = planned.get(HEAD) if config.tie_word_embeddings else None

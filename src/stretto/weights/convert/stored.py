@@ -12,7 +12,8 @@ from stretto.weights.convert.tensors import FLOATS, Array, LazyTensor, Tensors
 
 FP8 = "F8_E4M3"
 _FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-_TYPES = _FLOAT_TYPES | {FP8: "float8_e4m3fn", "U8": "uint8"}
+INTEGERS = {"U8": "uint8", "I32": "int32", "I64": "int64"}
+_TYPES = _FLOAT_TYPES | INTEGERS | {FP8: "float8_e4m3fn"}
 
 
 def open_tensors(path: Path) -> Tensors:
@@ -41,7 +42,7 @@ def _stored(path: Path, data_start: int, entry: Json) -> LazyTensor:
             values = values.reshape(stop - start, *shape[1:])
         except (OSError, ValueError) as error:
             raise _damaged(path, error) from None
-        return values if kind == "U8" else values.astype(np.float32, copy=False)
+        return values if kind in INTEGERS else values.astype(np.float32, copy=False)
 
     return LazyTensor(shape, read, FLOATS if kind in _FLOAT_TYPES else kind)
 

@@ -18,6 +18,7 @@ from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 
 # Small, and sensitive or read by ops that take nothing else in llama.cpp.
 _ALWAYS_F32 = {"ffn_gate_inp", "ffn_gate_inp_shexp", "ssm_conv1d", "position_embd", "token_types"}
+_VOCABULARIES = {"output", "token_embd", "shared_head_head", "embed_tokens"}
 
 
 @contextmanager
@@ -69,9 +70,9 @@ def write_tensors(writer: gguf.GGUFWriter, tensors: Tensors, wanted: Format) -> 
 
 
 def _format_for(name: str, tensor: LazyTensor, wanted: Format) -> Format:
-    module, suffix = name.split(".")[-2:]
     if tensor.kind != FLOATS:
         return Format[tensor.kind]
+    module, suffix = name.split(".")[-2:]
     if len(tensor.shape) == 1 or suffix != "weight" or module in _ALWAYS_F32:
         return Format.F32
     block = gguf.GGML_QUANT_SIZES[wanted][0]
@@ -79,6 +80,6 @@ def _format_for(name: str, tensor: LazyTensor, wanted: Format) -> Format:
     if tensor.shape[-1] % block or (block > 1 and name.startswith(("cls.", "dense_"))):
         return Format.F16
     # The output head, which is often the embedding table too, suffers most from four bits.
-    if wanted == Format.Q4_0 and name in ("output.weight", "token_embd.weight"):
+    if wanted == Format.Q4_0 and module in _VOCABULARIES:
         return Format.Q8_0
     return wanted

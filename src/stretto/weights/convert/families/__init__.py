@@ -7,6 +7,8 @@ from stretto.core.errors import ModelError
 from stretto.weights.convert.families import (
     bert,
     deepseek,
+    dflash,
+    eagle3,
     gemma3,
     gemma4,
     glm4_moe,
@@ -20,7 +22,7 @@ from stretto.weights.convert.families import (
     qwen35,
 )
 from stretto.weights.convert.family import Family
-from stretto.weights.convert.files import Json
+from stretto.weights.convert.files import Json, head_kind
 
 _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "llama": llama.LLAMA,
@@ -48,6 +50,7 @@ _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "xlm-roberta": bert.XLM_ROBERTA,
     "nomic_bert": nomic_bert.NOMIC_BERT,
 }
+HEADS: dict[str, Family[Any]] = {"eagle3": eagle3.EAGLE3, "dflash": dflash.DFLASH}
 # Families of one architecture share their layout and their usual type.
 BY_ARCHITECTURE = {
     family.architecture: family for family in (*_BY_MODEL_TYPE.values(), gemma3.EMBEDDING_GEMMA)
@@ -55,6 +58,8 @@ BY_ARCHITECTURE = {
 
 
 def family_of(folder: Path, config: Json) -> Family[Any]:
+    if kind := head_kind(config):
+        return HEADS[kind]
     name = str(config.get("model_type", "unnamed"))
     family = _BY_MODEL_TYPE.get(name.removesuffix("_text"))
     if family is None:

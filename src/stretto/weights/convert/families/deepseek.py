@@ -108,7 +108,7 @@ def _layout(parameters: Parameters) -> Layout:
         "self_attn.q_a_layernorm": "attn_q_a_norm",
         "self_attn.q_b_proj": rotated("attn_q_b", size),
     }
-    return decoder_layout(keys, {**queries, **DENSE, **EXPERTS})
+    return decoder_layout(keys, {**queries, **DENSE, **EXPERTS}, predicts_further=True)
 
 
 _V2 = sizes(102400, 4096, 11008, 32, 32, 2048) | {

@@ -20,7 +20,9 @@ def _parameters(config: RoutingConfig) -> Parameters:
 
 def _layout(_: Parameters) -> Layout:
     sometimes = {**head_norms(), **DENSE, **EXPERTS}
-    return decoder_layout(ATTENTION, sometimes, second_norm="post_attention_norm")
+    return decoder_layout(
+        ATTENTION, sometimes, second_norm="post_attention_norm", predicts_further=True
+    )
 
 
 _DEFAULTS = sizes(151552, 4096, 10944, 46, 96, 131072) | {

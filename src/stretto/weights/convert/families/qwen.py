@@ -17,16 +17,16 @@ from stretto.weights.convert.family import Family, Parameters, sizes
 from stretto.weights.convert.layout import Layout
 
 
-class _Config(ModelConfig):
+class WindowConfig(ModelConfig):
     use_sliding_window: bool = False
     max_window_layers: Amount = 0  # despite its name, how many come before those with a window
 
 
-class _MoeConfig(_Config, ExpertsConfig):
+class _MoeConfig(WindowConfig, ExpertsConfig):
     pass
 
 
-def _dense(config: _Config) -> Parameters:
+def dense_parameters(config: WindowConfig) -> Parameters:
     local = [layer >= config.max_window_layers for layer in config.layers]
     window = window_parameters(config, local) if config.use_sliding_window else {}
     return decoder_parameters(config) | window
@@ -63,8 +63,14 @@ _MOE = sizes(151936, 2048, 6144, 24, 32, 32768) | {
     "moe_intermediate_size": 768,
 }
 
-QWEN2 = Family("qwen2", _Config, _dense, _qwen2_layout, _DENSE, SILU)
+QWEN2 = Family("qwen2", WindowConfig, dense_parameters, _qwen2_layout, _DENSE, SILU)
 QWEN3 = Family(
-    "qwen3", _Config, _dense, _qwen3_layout, _DENSE | {"head_dim": 128}, SILU, amend=add_ranking
+    "qwen3",
+    WindowConfig,
+    dense_parameters,
+    _qwen3_layout,
+    _DENSE | {"head_dim": 128},
+    SILU,
+    amend=add_ranking,
 )
 QWEN3_MOE = Family("qwen3moe", _MoeConfig, _moe, _moe_layout, _MOE, SILU)

@@ -70,7 +70,9 @@ def _layout(delta_net: Names) -> Layout:
         **DENSE,
         **EXPERTS,
     }
-    return decoder_layout({}, names, second_norm="post_attention_norm", norm_steps=(PLUS_ONE,))
+    return decoder_layout(
+        {}, names, second_norm="post_attention_norm", norm_steps=(PLUS_ONE,), predicts_further=True
+    )
 
 
 def _qwen35_layout(parameters: Parameters) -> Layout:
