@@ -18,6 +18,8 @@ from stretto.chat.options import Options
 from stretto.chat.parts import Answer, Arguments, Call, Part, Thought
 from stretto.chat.replies.parser import ReplyParser
 from stretto.chat.service import Service
+from stretto.core.draft_syntax import draft_settings, read_types
+from stretto.core.drafting import DraftSettings
 from stretto.core.errors import RequestError, StrettoError, UnavailableError, UnsupportedError
 from stretto.core.fields import Fields
 from stretto.core.settings import EngineSettings, Scaled
@@ -301,6 +303,8 @@ class LLM(OpenModel):
         lora: ScaledFiles = (),
         control_vectors: ScaledFiles = (),
         control_vector_layers: tuple[int, int] | None = None,
+        spec_type: str = "auto",
+        draft_model: File = "",
     ) -> None:
         settings = EngineSettings(
             *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
@@ -309,6 +313,7 @@ class LLM(OpenModel):
             lora=_scaled(lora),
             control_vectors=_scaled(control_vectors),
             control_vector_layers=control_vector_layers,
+            draft=_drafting(spec_type, draft_model),
         )
         super().__init__(Service.load(locate(os.fspath(model)), settings))
 
@@ -318,6 +323,15 @@ def _parsed(kind: type[_Parsed], given: dict[str, Any]) -> _Parsed:
     if unknown := given.keys() - names:
         raise RequestError(min(unknown), f"no such option; use: {', '.join(names)}")
     return kind.parse(given)
+
+
+def _drafting(spec_type: str, model: File) -> DraftSettings:
+    if not isinstance(spec_type, str):
+        raise StrettoError(f"spec_type must be text, such as 'auto' or 'none', not {spec_type!r}")
+    try:
+        return draft_settings(read_types(spec_type), os.fspath(model or ""))
+    except ValueError as error:
+        raise StrettoError(f"spec_type: {error}") from None
 
 
 def _scaled(files: ScaledFiles) -> tuple[Scaled, ...]:

@@ -6,9 +6,14 @@ from dataclasses import fields
 
 from stretto.api.wire import Json
 from stretto.core.constraints import Bans, Grammar, Reasoning
+from stretto.core.drafting import DEEPEST_DRAFT, LOOKUP_DEFAULTS, DraftOptions, Stage
 from stretto.engine.messages import Request
 
 _TRIGGER_TYPES = {"token": 0, "word": 1, "search": 2, "prose": 2, "match": 3}
+_DRAFT_DEFAULTS = LOOKUP_DEFAULTS | {
+    "auto": Stage("auto", DEEPEST_DRAFT, 0, 0.0),
+    "none": Stage("none", 0, 0, 0.0),
+}
 
 
 def generation_settings(
@@ -44,6 +49,22 @@ def generation_settings(
         **_grammar(request.grammar or Grammar("gbnf", "")),
         **_reasoning(request.reasoning or Reasoning("", ())),
         **_bans(request.bans or Bans()),
+        **_drafting(request.drafting),
+    }
+
+
+def _drafting(options: DraftOptions) -> Json:
+    """The numbers are those of the first drafter. A head's own defaults are left open."""
+    stage = options.named[0]
+    stage = stage.over(_DRAFT_DEFAULTS.get(stage.type, stage))
+    return {
+        "speculative.type": ",".join(each.type for each in options.named),
+        "speculative.n_max": stage.n_max,
+        "speculative.n_min": stage.n_min,
+        "speculative.p_min": stage.p_min,
+        "speculative.ngram_size_n": stage.size_n,
+        "speculative.ngram_size_m": stage.size_m,
+        "speculative.ngram_m_hits": stage.min_hits,
     }
 
 

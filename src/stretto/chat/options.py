@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stretto.chat.adapters import LoraScale
+from stretto.chat.draft_options import Prediction, Speculative, nested_speculative
 from stretto.core.fields import Fields, Text
 from stretto.core.sampling import sampler_names
 from stretto.sampling.bans import MOST_HELD
@@ -127,6 +128,14 @@ class Options(Fields):
     allowlist_keywords: Phrases = Field(default_factory=list)
     allowlist_piece_array: Phrases = Field(default_factory=list)
     allowlist_keyword_delay: Count = 0
+
+    speculative: Speculative | None = None
+    prediction: Prediction | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_dots(cls, given: Any) -> Any:
+        return nested_speculative(given)
 
     @property
     def limit(self) -> int | None:

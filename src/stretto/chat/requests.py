@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from stretto.chat import constraint_options as constraints
+from stretto.chat.draft_options import draft_options, with_prediction
 from stretto.chat.options import RANDOM_SEED, Options
 from stretto.chat.sampling_options import sampling_settings
 from stretto.core.constraints import Grammar, Reasoning
@@ -42,6 +43,7 @@ class Requests:
         grammar = grammar or constraints.grammar_of(options, tokenizer, is_chat=bool(reasoning))
         if reasoning:
             reasoning = constraints.with_budget(reasoning, given)
+        drafting = draft_options(options.speculative, self._model.settings.draft.options)
         request = Request(
             prompt,
             sampling_settings(options, self._sampling, self._model),
@@ -60,6 +62,7 @@ class Requests:
             keep=options.n_keep,
             discard=options.n_discard,
             least_run=options.n_cache_reuse,
+            drafting=with_prediction(drafting, options.prediction, tokenizer, self._model.context),
         )
         prepare(request, self._model)
         return request

@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
+from stretto.cli.drafting import drafting
 from stretto.cli.flags.parser import Given
 from stretto.cli.flags.replies import LIMITS, SAMPLING
 from stretto.cli.flags.values import unescaped
@@ -27,7 +28,8 @@ def engine_settings(given: Given) -> EngineSettings:
             del chosen[automatic]
     if given.get("lora_unapplied"):
         chosen["lora"] = tuple((path, 0.0) for path, _ in given.get("lora", ()))
-    return EngineSettings(**chosen, rope=RopeSettings(**fields_of(RopeSettings, given)))
+    rope = RopeSettings(**fields_of(RopeSettings, given))
+    return EngineSettings(**chosen, rope=rope, draft=drafting(given))
 
 
 def serving_settings(given: Given) -> ServingSettings:

@@ -83,6 +83,10 @@ class Picker:
         logprobs = self._logprobs(token, candidates, row, choice)
         return Pick(token, *logprobs, move.answer if move else None)
 
+    def forced_tokens(self) -> list[int]:
+        """A guess at the next tokens, where there is no choice of text. It changes no pick."""
+        return self._guide.foreseen() if self._guide else []
+
     def end_reasoning(self) -> None:
         if self._guide:
             self._guide.thinking.budget = 0

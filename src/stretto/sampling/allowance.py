@@ -13,12 +13,16 @@ class Allowance:
     def __init__(self, per_token: float, reserve: float) -> None:
         self._per_token, self._reserve, self._left = per_token, reserve, reserve
 
+    @property
+    def is_spent(self) -> bool:
+        return self._left <= 0
+
     def note_token(self) -> None:
         self._left = min(self._left + self._per_token, self._reserve)
 
     @contextmanager
     def spending(self, field: str) -> Iterator[None]:
-        if self._left <= 0:
+        if self.is_spent:
             raise self.exceeded(field)
         began = time.thread_time()
         yield

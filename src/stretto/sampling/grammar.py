@@ -14,13 +14,15 @@ from stretto.core.errors import RequestError
 from stretto.sampling.allowance import Allowance, too_slow
 from stretto.sampling.depth import check_lark
 from stretto.sampling.gbnf import gbnf_to_lark
-from stretto.sampling.lexicon import lexicon_of
+from stretto.sampling.lexicon import lexicon_of, without_tokens
 from stretto.sampling.memo import per_tokenizer
 from stretto.sampling.schema import MOST_NESTING, schema_to_lark, with_prepared_schemas
 from stretto.weights.tokenizer import Tokenizer
 
 MOST_CHARACTERS = 2**20
 SECONDS_PER_TOKEN, RESERVE_SECONDS = 0.1, 1.0  # for masks
+_FORESIGHT_PER_TOKEN, _FORESIGHT_RESERVE = 0.0005, 0.02  # seconds, for finding forced text
+_MOST_FORESEEN = 1024  # bytes
 _PROBED_TOKENS, _PROBE_SECONDS = 48, 0.25
 _ESCAPE = re.compile(rb"\\(.)")
 
@@ -51,6 +53,8 @@ class Parser:
         self._matcher = self._start.deep_copy()
         self._mask: Mask | None = None
         self._allowance = Allowance(SECONDS_PER_TOKEN, RESERVE_SECONDS)
+        self._foresight = Allowance(_FORESIGHT_PER_TOKEN, _FORESIGHT_RESERVE)
+        self._foreseen = b""  # what is left of the last forced text
         self.read: list[int] = []
 
     @property
@@ -90,10 +94,22 @@ class Parser:
             self._mask = _unpacked(bits, self._tokenizer)
         return self._mask
 
+    def forced(self) -> list[int]:
+        """The usual tokens of the text that must come next, as far as that is quick to find."""
+        lexicon = lexicon_of(self._tokenizer)
+        if not (self._foreseen or self._foresight.is_spent or self._is_free(lexicon.spell(b"ez"))):
+            with self._foresight.spending(self._field):
+                # On a copy, since llguidance then reads those bytes, which would change the masks.
+                self._foreseen = self._matcher.deep_copy().compute_ff_bytes()[:_MOST_FORESEEN]
+        return lexicon.tokens_of(self._foreseen, self._tokenizer) if self._foreseen else []
+
     def accept(self, tokens: Sequence[int]) -> None:
         self._mask = None
         self._allowance.note_token()
+        self._foresight.note_token()
         self.read += tokens
+        if self._foreseen:
+            self._foreseen = without_tokens(self._foreseen, tokens, self._tokenizer)
         if tokens and not self._matcher.consume_tokens(list(tokens)):
             self._check()
 
@@ -101,7 +117,12 @@ class Parser:
         """To where it had read so many tokens. Not all grammars allow llguidance's own rollback."""
         if length < len(self.read):
             kept, self.read, self._matcher = self.read[:length], [], self._start.deep_copy()
+            self._foreseen = b""
             self.accept(kept)
+
+    def _is_free(self, letters: list[int] | None) -> bool:
+        """A quick sign of open text, such as the inside of a string."""
+        return bool(letters) and all(self.allows_all([letter]) for letter in letters or ())
 
     def _check(self) -> None:
         if self._matcher.is_error():

@@ -85,6 +85,13 @@ class Guide:
         place = move.place._replace(thought=move.place.thought._replace(forced=tokens[1:]))
         return tokens[0], move._replace(place=place)
 
+    def foreseen(self) -> list[int]:
+        """The next tokens, as far as a budget or the grammar leaves no choice of text."""
+        if tokens := self.thinking.forced(self.place.thought):
+            return list(tokens)
+        holds = self.place.phase in (Phase.HOLDING, Phase.PAUSING, Phase.OPENING)
+        return self._parser.forced() if holds else []
+
     def move(self, token: int) -> Move | None:
         """None if the token is not allowed. Nothing changes until the move is made."""
         place, piece = self.place, self._tokenizer.piece(token)

@@ -1,11 +1,15 @@
 """A vocabulary as grammars see it: control tokens are special, and all others are their bytes."""
 
+import re
+from collections.abc import Iterable
+
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from stretto.sampling.memo import per_tokenizer
 from stretto.weights.tokenizer import Tokenizer
 
 _SPECIAL_MARK = b"\xff"  # llguidance's, which no UTF-8 text contains
+_SPECIAL = re.compile(rb"\xff(?:\[(\d+)\])?")  # how its forced text names a token
 
 
 class _Vocabulary:
@@ -43,6 +47,30 @@ class Lexicon:
         if not all(byte in self._byte_tokens for byte in text):
             return None
         return [self._byte_tokens[byte] for byte in text]
+
+    def tokens_of(self, forced: bytes, tokenizer: Tokenizer) -> list[int]:
+        """For a forced text of llguidance's, as far as it has whole characters."""
+        parts, tokens = _SPECIAL.split(forced), []
+        for data, special in zip(parts[::2], [*parts[1::2], None], strict=True):
+            text = data.decode(errors="ignore")
+            if not data.startswith(text.encode()):
+                break
+            usual = tokenizer.encode(text, parse_control=False)
+            is_exact = b"".join(map(tokenizer.piece, usual)) == text.encode()
+            # SentencePiece puts a space before a text.
+            tokens += usual if is_exact else self.guidance.greedy_tokenize(text)
+            if not special or len(text.encode()) < len(data):
+                break
+            tokens.append(int(special))
+        return tokens
+
+
+def without_tokens(forced: bytes, tokens: Iterable[int], tokenizer: Tokenizer) -> bytes:
+    """What is left of a forced text once those have been written."""
+    for token in tokens:
+        forms = b"%s[%d]" % (_SPECIAL_MARK, token), tokenizer.piece(token)
+        forced = next((forced[len(form) :] for form in forms if forced.startswith(form)), b"")
+    return forced
 
 
 @per_tokenizer(1)

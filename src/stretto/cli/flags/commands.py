@@ -1,6 +1,7 @@
 """The commands, and the flags that each takes."""
 
 from stretto.cli.flags import files
+from stretto.cli.flags.drafting import DRAFTING, DRAFTING_SPELLINGS
 from stretto.cli.flags.flag import Command, Flag, Group
 from stretto.cli.flags.model import ADAPTERS, CACHE, CACHE_DIR, ENGINE, MODEL, ROPE, SOURCES
 from stretto.cli.flags.peers import PEERS
@@ -13,6 +14,7 @@ from stretto.core.settings import OUTPUT_TYPES
 _NAMED_MODEL = "(-m PATH | -hf REPO | -mu URL)"
 _JSON = Flag("--json", "json", help="print JSON instead of a table")
 _REPLIES = TEMPLATES, SAMPLING, LIMITS
+_UNLISTED = PEERS._replace(flags=PEERS.flags + DRAFTING_SPELLINGS)
 
 # fmt: off
 _CHAT = Group("chat", (
@@ -26,20 +28,24 @@ _CONVERT = Group("output", (
          f"{' '.join(OUTPUT_TYPES)} (q8_0; for encoders, f16)"),
     Flag("--outfile", "outfile", str, "FILE", "(NAME-TYPE.gguf)"),
 ))
+_NGRAMS = Group("output", (Flag("--outfile", "outfile", str, "FILE", "(CORPUS.ngrams)"),))
 
 COMMANDS = {command.name: command for command in (
     Command("serve", "serve a model over HTTP", _NAMED_MODEL,
-            (MODEL, SERVER, ACCESS, ENGINE, CACHE, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE, LOG,
-             PEERS._replace(flags=PEERS.flags + PRESETS)),
+            (MODEL, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE,
+             LOG, _UNLISTED._replace(flags=_UNLISTED.flags + PRESETS)),
             needs=SOURCES),
     Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
-            (MODEL, _CHAT, ENGINE, CACHE, *_REPLIES, ADAPTERS, ROPE, LOG, PEERS), needs=SOURCES),
+            (MODEL, _CHAT, ENGINE, CACHE, DRAFTING, *_REPLIES, ADAPTERS, ROPE, LOG, _UNLISTED),
+            needs=SOURCES),
     Command("bench", "measure a model's speed on this machine", _NAMED_MODEL,
-            (MODEL, _BENCH, ENGINE, PEERS), needs=SOURCES),
+            (MODEL, _BENCH, ENGINE, DRAFTING, _UNLISTED), needs=SOURCES),
     Command("inspect", "describe a model, and the memory that it needs", "(MODEL | -m PATH | ...)",
             (MODEL, Group("output", (_JSON,)), ENGINE, ADAPTERS, ROPE), "name", SOURCES),
     Command("convert", "convert a safetensors checkpoint to GGUF", "REPO_OR_FOLDER",
             (_CONVERT,), "source", ("source",)),
+    Command("ngrams", "count a corpus's n-grams, for --lookup-cache-static",
+            f"CORPUS {_NAMED_MODEL}", (MODEL, _NGRAMS), "corpus", SOURCES),
     Command("cache", "list or clear the prompts that are kept on disk", "[list | clear]",
             (Group("cache", (CACHE_DIR, _JSON)),), "action"),
 )}

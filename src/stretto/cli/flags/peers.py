@@ -86,20 +86,31 @@ _IGNORED = (
         unless="0|off|none",
     ),
     *_ignored(
-        "it tunes speculation, which is off",
-        """--spec-draft-n-max --draft --draft-n --draft-max N $* DRAFT_MAX;
-        --spec-draft-n-min --draft-min --draft-n-min N $* DRAFT_MIN;
-        --spec-draft-p-min --draft-p-min X $* DRAFT_P_MIN; --spec-draft-p-split --draft-p-split X;
-        -ngld --n-gpu-layers-draft --gpu-layers-draft --spec-draft-ngl N $*;
+        "a drafter shares the model's threads, context and settings",
+        """-ngld --n-gpu-layers-draft --gpu-layers-draft --spec-draft-ngl N $*;
         -cd --ctx-size-draft N $*; -devd --device-draft --spec-draft-device NAME;
-        -td --threads-draft N; -tbd --threads-batch-draft N; -ctkd --cache-type-k-draft TYPE $*;
-        -ctvd --cache-type-v-draft TYPE $*; -otd --override-tensor-draft RULE;
-        -cmoed --cpu-moe-draft $*; -ncmoed --n-cpu-moe-draft N $*; --spec-replace OLD NEW;
-        --spec-ngram-size-n N; --spec-ngram-size-m N; --spec-ngram-min-hits N; --spec-autotune;
-        --spec-ngram-mod-n-match N; --spec-ngram-mod-n-min N; --spec-ngram-mod-n-max N;
-        --suffix-pattern-len N; --suffix-max-depth N; -draft --draft-params TEXT;
+        -td --threads-draft --spec-draft-threads N; --spec-draft-cpu-mask MASK;
+        -tbd --threads-batch-draft --spec-draft-threads-batch N; --spec-draft-cpu-range RANGE;
+        --spec-draft-cpu-strict N; --spec-draft-prio N; --spec-draft-poll N;
+        --spec-draft-cpu-mask-batch MASK; --spec-draft-cpu-range-batch RANGE;
+        --spec-draft-cpu-strict-batch N; --spec-draft-prio-batch N; --spec-draft-poll-batch N;
+        -ctkd --cache-type-k-draft --spec-draft-type-k TYPE $* SPEC_DRAFT_CACHE_TYPE_K;
+        -ctvd --cache-type-v-draft --spec-draft-type-v TYPE $* SPEC_DRAFT_CACHE_TYPE_V;
+        -otd --override-tensor-draft --spec-draft-override-tensor RULE;
+        -cmoed --cpu-moe-draft --spec-draft-cpu-moe $* SPEC_DRAFT_CPU_MOE;
+        -ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe N
+        $* SPEC_DRAFT_N_CPU_MOE; -draft --draft-params TEXT""",
+    ),
+    *_ignored(
+        "it tunes llama.cpp's drafters",
+        """--spec-draft-p-split --draft-p-split X; --spec-replace OLD NEW;
+        --spec-draft-backend-sampling !--no-spec-draft-backend-sampling;
         --spec-ckpt-mode --recurrent-ckpt-mode MODE;
         -mtprot --mtp-requantize-output-tensor TYPE""",
+    ),
+    *_ignored(
+        "--spec-type alone chooses the drafters, and auto, the default, tunes itself",
+        "--spec-autotune; -no-mtp --no-multi-token-prediction",
     ),
     *_ignored(
         "it tunes image and audio input, which is off",
@@ -131,15 +142,6 @@ _IGNORED = (
 )
 
 _LACKING = (
-    *_lacking(
-        "speculative decoding",
-        """--spec-type KIND $*; -md --model-draft --spec-draft-model FILE $* SPEC_DRAFT_MODEL;
-        -hfd -hfrd --hf-repo-draft --spec-draft-hf REPO $HFD_REPO SPEC_DRAFT_HF_REPO;
-        -mtp --multi-token-prediction !-no-mtp !--no-multi-token-prediction; --spec-default;
-        --spec-stage STAGE; -lcs --lookup-cache-static FILE; -lcd --lookup-cache-dynamic FILE;
-        --suffix-corpus FILE; --fim-qwen-7b-spec; --fim-qwen-14b-spec""",
-        unless="none|off",
-    ),
     *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
     *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
     *_lacking(

@@ -6,11 +6,12 @@ What in them only tunes llama.cpp is left out, and a context is that of one requ
 from stretto.cli.flags.flag import Flag
 
 
-def _coder(name: str, model: str) -> Flag:
+def _coder(name: str, model: str, more: str = "") -> Flag:
     source = f"-hf ggml-org/{model}-Q8_0-GGUF -hff {model.lower()}-q8_0.gguf"
-    return Flag(name, stands_for=f"{source} --port 8012")
+    return Flag(name, stands_for=f"{source} --port 8012 {more}")
 
 
+_DRAFT = "-hfd ggml-org/Qwen2.5-Coder-0.5B-Q8_0-GGUF:Q8_0"
 _GPT_OSS = "--port 8013 -np 2 --temp 1 --top-p 1 --top-k 0 --min-p 0.01"
 
 PRESETS = (
@@ -22,6 +23,8 @@ PRESETS = (
     _coder("--fim-qwen-1.5b-default", "Qwen2.5-Coder-1.5B"),
     _coder("--fim-qwen-3b-default", "Qwen2.5-Coder-3B"),
     _coder("--fim-qwen-7b-default", "Qwen2.5-Coder-7B"),
+    _coder("--fim-qwen-7b-spec", "Qwen2.5-Coder-7B", _DRAFT),
+    _coder("--fim-qwen-14b-spec", "Qwen2.5-Coder-14B", _DRAFT),
     _coder("--fim-qwen-30b-default", "Qwen3-Coder-30B-A3B-Instruct"),
     Flag(
         "--gpt-oss-20b-default",
