@@ -32,12 +32,32 @@ void unpack(nb::handle tuple, Fields&... fields) {
   ((fields = nb::cast<Fields>(nb::borrow<nb::tuple>(tuple)[index++])), ...);
 }
 
-Span to_span(nb::handle tuple) {
-  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 9, "that is not a span");
+// Cuts a tree into spans wherever a row does not follow the one before it.
+void add_tree(Span tree, const std::vector<int>& parents, std::vector<Span>& spans) {
+  require(parents.size() + 1 == tree.tokens.size() && tree.outputs == tree.size(),
+          "a draft needs a parent and an output for each token");
+  const std::vector<int> tokens = std::exchange(tree.tokens, {});
+  std::vector<int> positions{tree.start};
+  tree.drafted = true, tree.outputs = 0;
+  for (int row = 0; row < int(tokens.size()); row++) {
+    const int parent = row ? parents[row - 1] : -1;
+    require(row == 0 || (parent >= 0 && parent < row), "a parent comes after its child");
+    if (row) positions.push_back(positions[parent] + 1);
+    if (row == 0 || parent != row - 1) {
+      spans.push_back(tree);
+      spans.back().start = positions[row], spans.back().fork = row ? row - parent : 0;
+    }
+    spans.back().tokens.push_back(tokens[row]), spans.back().outputs++;
+  }
+}
+
+void add_span(nb::handle tuple, std::vector<Span>& spans) {
+  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 10, "that is not a span");
   Span span;
   nb::tuple traits;
+  std::vector<int> parents;
   unpack(tuple, span.tokens, span.start, span.pages, span.outputs, span.window_pages,
-         span.old_state, span.new_state, traits, span.lag);
+         span.old_state, span.new_state, traits, span.lag, parents);
   nb::bytes steering;
   nb::tuple adapters;
   unpack(traits, span.embeds, span.stretched, span.second_segment, adapters, steering);
@@ -51,7 +71,8 @@ Span to_span(nb::handle tuple) {
     unpack(fields, draw.key, draw.first_position, draw.top_k, draw.top_p, draw.min_p,
            draw.temperature, draw.banned);
   }
-  return span;
+  if (parents.empty()) return spans.push_back(std::move(span));
+  add_tree(std::move(span), parents, spans);
 }
 
 // All of a step in one call, so that Python gives up the GIL and takes it back only once.
@@ -59,14 +80,14 @@ nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copie
                   PageCache& window_pages, const Copies& window_copies, const Buffer& logits,
                   int candidates) {
   std::vector<Span> spans;
-  for (const nb::handle tuple : tuples) spans.push_back(to_span(tuple));
+  for (const nb::handle tuple : tuples) add_span(tuple, spans);
   std::vector<Output> outputs;
   {
     const nb::gil_scoped_release released;
     const Stopwatch stopwatch;
     for (const auto& [from, to] : copies) pages.copy(plan.workers(), from, to);
     for (const auto& [from, to] : window_copies) window_pages.copy(plan.workers(), from, to);
-    if (!spans.empty()) outputs = select_outputs(plan.run(spans), logits, candidates);
+    if (!spans.empty()) outputs = select_outputs(plan.run(std::move(spans)), logits, candidates);
     plan.seconds += stopwatch.seconds();
   }
   nb::list rows;
@@ -74,6 +95,13 @@ nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copie
     rows.append(nb::make_tuple(best.tokens, best.logits, best.log_total, drawn));
   }
   return rows;
+}
+
+void accept_rows(Plan& plan, const std::vector<int>& rows) {
+  const nb::gil_scoped_release released;
+  const Stopwatch stopwatch;
+  for (const int row : rows) plan.accept(row);
+  plan.seconds += stopwatch.seconds();
 }
 
 void move_pages(PageCache& cache, Workers& workers, int layer, nb::tuple fields, int width,
@@ -152,6 +180,7 @@ void bind_ops(nb::module_& module) {
       .value("CLAMPED_SILU", Activation::kClampedSilu);
   nb::enum_<Lookup>(module, "Lookup")
       .value("TOKEN", Lookup::kToken)
+      .value("NEAREST_TOKEN", Lookup::kNearestToken)
       .value("POSITION", Lookup::kPosition)
       .value("SEGMENT", Lookup::kSegment);
   nb::class_<Op>(module, "Op");
@@ -162,8 +191,9 @@ void bind_ops(nb::module_& module) {
   nb::class_<Routing>(module, "Routing").def(nb::init<int, bool, bool, int, int, Values, Values>());
 
   module.def("project", project);
-  module.def("attend", attend, "queries"_a, "keys"_a.none(), "values"_a.none(), "cache"_a,
-             "layer"_a, "window"_a, "causal"_a, "scale"_a, "sinks"_a, "out"_a);
+  module.def("attend", attend);
+  module.def("store", store_rows);
+  module.def("previous", previous, "x"_a.none(), "cache"_a, "layer"_a, "out"_a);
   module.def("convolution_floats", convolution_floats);
   module.def("delta_rule_floats", delta_rule_floats);
   module.def("convolve", convolve);
@@ -203,6 +233,7 @@ void bind(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::shared_ptr<Workers>, std::vector<OpPtr>>())
       .def("run", run_step)
+      .def("accept", accept_rows)
       .def_ro("seconds", &Plan::seconds);
 }
 

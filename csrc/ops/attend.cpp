@@ -1,12 +1,10 @@
-// Attention over pages: store the step's keys and values, then read them back, so that a token
+// Attention over pages. It reads the step's own keys and values back from there, so that a token
 // sees its neighbours after the cache's rounding whether or not they share its step.
 #include "attention/softmax.h"
-#include "ops/ops.h"
+#include "ops/store.h"
 
 namespace STRETTO_NS {
 namespace {
-
-constexpr int kRowsPerWrite = 2 * kPageTokens;
 
 // With fewer tiles than this for each thread, a task is one segment of a tile.
 constexpr int kTilesPerThread = 32;
@@ -19,6 +17,7 @@ Range segment_range(int segment) {
 struct Tile {
   const Span* span;
   int span_row, span_position;  // of the span's first row of queries
+  int last_row;                 // of the span, among all rows of the step
   int kv_head, first, count;
   bool alone;      // no other tile reads its pages
   Range seen;      // by any of the queries
@@ -36,17 +35,17 @@ struct alignas(kCacheLine) TileResult {
 
 class Attend final : public Op {
  public:
-  Attend(BufferPtr queries, BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
-         int layer, int window, bool causal, float scale, Values sinks, BufferPtr out)
+  Attend(BufferPtr queries, std::shared_ptr<Store> writer, std::shared_ptr<PageCache> cache,
+         int layer, int window, bool causal, int first, float scale, Values sinks, BufferPtr out)
       : queries_(queries),
-        keys_(keys),
-        values_(values),
         out_(out),
+        writer_(writer),
         cache_(cache),
         layer_(cache->layer(layer)),
         padded_(round_up(layer_.value_size, kCacheBlock)),
         group_(queries->width() / (layer_.heads * layer_.key_size)),
         window_(window),
+        first_(first),
         causal_(causal),
         scale_(scale),
         sinks_(std::move(sinks)) {
@@ -54,15 +53,15 @@ class Attend final : public Op {
       return x && x->width() == layer_.heads * size;
     };
     require(fits(queries, group_ * layer_.key_size) && fits(out, group_ * layer_.value_size) &&
-                (!keys || (fits(keys, layer_.key_size) && fits(values, layer_.value_size))) &&
-                (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) && window >= 0,
+                (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) && window >= 0 &&
+                first >= 0 && first < kPageTokens,
             "widths differ");
   }
 
   void run(const Step& step) override {
     check(step);
     out_->resize(queries_->row_set());
-    if (keys_) write_cache(step);
+    if (step.has_branches) step.branch_scratch.reserve(step.workers.size() * copy_bytes());
     const std::vector<Tile> tiles = cut_tiles(step);
     if (tiles.empty()) return;
     const int count = int(tiles.size()),
@@ -70,8 +69,8 @@ class Attend final : public Op {
     if (segments > count && count < kTilesPerThread * step.workers.size()) {
       run_split(step, tiles, segments);
     } else {
-      step.workers.run(count, [&](int index, int) {
-        run_whole(tiles[index], tiles[std::min(index + 1, count - 1)]);
+      step.workers.run(count, [&](int index, int thread) {
+        run_whole(step, thread, tiles[index], tiles[std::min(index + 1, count - 1)]);
       });
     }
   }
@@ -81,9 +80,12 @@ class Attend final : public Op {
     return window_ && causal_ ? span.window_pages : span.pages;
   }
 
+  size_t copy_bytes() const { return kSegmentTokens / kPageTokens * layer_.head_bytes; }
+
   Range seen_from(const Span& span, int position) const {
     const int reach = window_ ? std::min(window_, span.end()) : span.end();
-    return Range{position + 1 - reach, position + (causal_ ? 1 : reach)}.within({0, span.end()});
+    return Range{position + 1 - reach, position + (causal_ ? 1 : reach)}.within(
+        {first_, span.end()});
   }
 
   Range seen_by(const Tile& tile, int query) const {
@@ -93,32 +95,26 @@ class Attend final : public Op {
   void check(const Step& step) const {
     require(&queries_->row_set() == &step.all || &queries_->row_set() == &step.outputs,
             "rows differ");
-    require(!keys_ || &common_rows(*keys_, *values_) == &step.all, "rows differ");
     for (const Span& span : step.spans) {
-      const std::vector<int>& pages = pages_of(span);
-      require(size_t(span.end()) <= pages.size() * kPageTokens, "a span has too few pages");
-      require(causal_ || span.start == 0, "attention both ways needs the whole sequence");
-      for (int i = seen_from(span, span.start).begin / kPageTokens; i * kPageTokens < span.end();
-           i++) {
-        require(pages[i] >= 0 && pages[i] < cache_->pages(), "a page is outside the cache");
-      }
+      require(span.start >= first_, "a query has nothing to see");
+      check_pages(*cache_, pages_of(span), seen_from(span, span.start).begin, span.end());
     }
   }
 
-  void write_cache(const Step& step) const {
-    const int rows = int(step.rows.size()), runs = divide_up(rows, kRowsPerWrite);
-    step.workers.run(layer_.heads * runs, [&](int task, int) {
-      const int head = task / runs, first = task % runs * kRowsPerWrite;
-      for (int index = first; index < std::min(rows, first + kRowsPerWrite); index++) {
-        const Row& row = step.rows[index];
-        const int page = pages_of(*row.span)[row.position / kPageTokens];
-        const int slot = row.position % kPageTokens;
-        cache_->keys.write_key(cache_->key_sheet(layer_, page, head), layer_.key_size, slot,
-                               keys_->row(index) + head * layer_.key_size);
-        cache_->values.write_value(cache_->value_sheet(layer_, page, head), layer_.value_size, slot,
-                                   values_->row(index) + head * layer_.value_size);
+  // A branch reads private copies of the pages that it writes in, with its own path in them. So
+  // it sees each key at its true position, and gets the bits that it would get alone.
+  void use_private_sheets(const Step& step, const Tile& tile, int first_page, int pages,
+                          std::byte** sheets, std::byte* copies) const {
+    for (int row = tile.last_row; row >= 0 && step.rows[row].span->fork;
+         row = step.rows[row].parent) {
+      const int i = step.rows[row].position / kPageTokens - first_page;
+      if (i < 0 || i >= pages) continue;
+      if (std::byte* copy = copies + i * layer_.head_bytes; sheets[i] != copy) {
+        sheets[i] = static_cast<std::byte*>(std::memcpy(copy, sheets[i], layer_.head_bytes));
+        sheets[pages + i] = copy + layer_.key_bytes;
       }
-    });
+      writer_->write_kept(step, row, tile.kv_head, sheets[i]);
+    }
   }
 
   // Head by head, so that a thread reads the keys that it has just written.
@@ -126,18 +122,20 @@ class Attend final : public Op {
     std::vector<Tile> tiles;
     int tasks = 0;
     for (int head = 0; head < layer_.heads; head++) {
-      int row = 0;
+      int row = 0, last_row = -1;
       for (const Span& span : step.spans) {
+        last_row += span.size();
         const int rows = &queries_->row_set() == &step.all ? span.size() : span.outputs;
         const Tiling tiling(rows * group_, kTileQueries);
         for (int i = 0; i < tiling.tiles; i++) {
           Tile tile{&span,
                     row,
                     span.end() - rows,
+                    last_row,
                     head,
                     tiling.first(i),
                     tiling.size(i),
-                    tiling.tiles == 1,
+                    tiling.tiles == 1 && !step.has_branches,
                     {},
                     tasks};
           tile.seen = {seen_by(tile, 0).begin, seen_by(tile, tile.count - 1).end};
@@ -150,13 +148,13 @@ class Attend final : public Op {
     return tiles;
   }
 
-  void run_whole(const Tile& tile, const Tile& next) const {
+  void run_whole(const Step& step, int thread, const Tile& tile, const Tile& next) const {
     alignas(kCacheLine) HeadRow queries[kTileQueries];
     gather_queries(tile, queries);
     TileResult running, later;
-    attend_segment(tile, tile.first_segment(), queries, running, next);
+    attend_segment(step, thread, tile, tile.first_segment(), queries, running, next);
     for (int part = 1; part < tile.segments(); part++) {
-      attend_segment(tile, tile.first_segment() + part, queries, later, next);
+      attend_segment(step, thread, tile, tile.first_segment() + part, queries, later, next);
       for (int i = 0; i < tile.count; i++) {
         if (later.normalizers[i].total == 0) continue;
         merge(running.normalizers[i], running.sums[i], later.normalizers[i], later.sums[i],
@@ -176,14 +174,14 @@ class Attend final : public Op {
       return results + (task * most + query) * stride;
     };
 
-    step.workers.run(tasks, [&](int task, int) {
+    step.workers.run(tasks, [&](int task, int thread) {
       const auto next = std::ranges::upper_bound(tiles, task, {}, &Tile::first_task);
       const Tile& tile = next[-1];
       alignas(kCacheLine) HeadRow queries[kTileQueries];
       gather_queries(tile, queries);
       TileResult part;
-      attend_segment(tile, tile.first_segment() + task - tile.first_task, queries, part,
-                     next == tiles.end() ? tile : *next);
+      attend_segment(step, thread, tile, tile.first_segment() + task - tile.first_task, queries,
+                     part, next == tiles.end() ? tile : *next);
       for (int i = 0; i < tile.count; i++) {
         store(std::copy_n(part.sums[i], padded_, result(task, i)), part.normalizers[i]);
       }
@@ -205,8 +203,8 @@ class Attend final : public Op {
   }
 
   // `next` is the tile that this thread is likely to take next, and serves only for prefetching.
-  void attend_segment(const Tile& tile, int segment, const HeadRow* queries, TileResult& out,
-                      const Tile& next) const {
+  void attend_segment(const Step& step, int thread, const Tile& tile, int segment,
+                      const HeadRow* queries, TileResult& out, const Tile& next) const {
     const Range whole = segment_range(segment), seen = tile.seen.within(whole);
     const int first_page = seen.begin / kPageTokens, origin = first_page * kPageTokens;
     const int length = seen.end - origin, pages = divide_up(length, kPageTokens);
@@ -223,6 +221,10 @@ class Attend final : public Op {
             ? cache_->key_sheet(layer_, page_ids[pages], tile.kv_head)
             : cache_->key_sheet(layer_, pages_of(*next.span)[next.seen.begin / kPageTokens],
                                 next.kv_head);
+    if (tile.span->fork) {
+      use_private_sheets(step, tile, first_page, pages, sheets,
+                         step.branch_scratch.data() + thread * copy_bytes());
+    }
     const auto upcoming = [&](int sheet) { return Upcoming{sheets[sheet + 1], tile.alone}; };
 
     alignas(kCacheLine) Scores scores[kTileQueries];
@@ -266,10 +268,11 @@ class Attend final : public Op {
     for (int dim = 0; dim < size; dim++) to[dim] = sums[dim] * factor;
   }
 
-  BufferPtr queries_, keys_, values_, out_;
+  BufferPtr queries_, out_;
+  std::shared_ptr<Store> writer_;
   std::shared_ptr<PageCache> cache_;
   PageCache::Layer layer_;
-  int padded_, group_, window_;
+  int padded_, group_, window_, first_;
   bool causal_;
   float scale_;
   Values sinks_;
@@ -277,9 +280,11 @@ class Attend final : public Op {
 
 }  // namespace
 
-OpPtr attend(BufferPtr queries, BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
-             int layer, int window, bool causal, float scale, Values sinks, BufferPtr out) {
-  return std::make_shared<Attend>(queries, keys, values, cache, layer, window, causal, scale,
+OpPtr attend(BufferPtr queries, OpPtr store, std::shared_ptr<PageCache> cache, int layer,
+             int window, bool causal, int first, float scale, Values sinks, BufferPtr out) {
+  const auto writer = std::dynamic_pointer_cast<Store>(store);
+  require(writer && writer->writes(*cache, layer), "that op does not store this layer");
+  return std::make_shared<Attend>(queries, writer, cache, layer, window, causal, first, scale,
                                   std::move(sinks), out);
 }
 

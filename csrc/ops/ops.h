@@ -24,9 +24,14 @@ struct Projection {
 // Several products of one input, in one pass over their weights.
 OpPtr project(BufferPtr x, std::vector<Projection> projections);
 
-// attend.cpp. Without keys and values, it reads those that an earlier op has stored.
-OpPtr attend(BufferPtr queries, BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
-             int layer, int window, bool causal, float scale, Values sinks, BufferPtr out);
+// attend.cpp. `store` is the earlier op that writes the layer.
+OpPtr attend(BufferPtr queries, OpPtr store, std::shared_ptr<PageCache> cache, int layer,
+             int window, bool causal, int first, float scale, Values sinks, BufferPtr out);
+
+// store.cpp
+OpPtr store_rows(BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache, int layer,
+                 bool expires);
+OpPtr previous(BufferPtr x, std::shared_ptr<PageCache> cache, int layer, BufferPtr out);
 
 // recurrent.cpp. `part` is where the op's floats lie in a state.
 inline constexpr int kMostTaps = 8;
@@ -39,7 +44,7 @@ OpPtr delta_rule(BufferPtr qkv, BufferPtr decays, BufferPtr strengths, int key_s
                  size_t part, BufferPtr out);
 
 // rowwise.cpp
-enum class Lookup { kToken, kPosition, kSegment };
+enum class Lookup { kToken, kNearestToken, kPosition, kSegment };
 OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out);
 OpPtr normalize(BufferPtr x, int size, float epsilon, bool centered, Values weight, Values bias,
                 BufferPtr out);

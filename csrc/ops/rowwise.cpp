@@ -20,6 +20,7 @@ OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out) {
   const auto entry = [=](const Row& row) {
     if (by == Lookup::kSegment)
       return int(row.position >= row.span->second_segment && table->rows > 1);
+    if (by == Lookup::kNearestToken) return std::min(row.token, table->rows - 1);
     return by == Lookup::kToken ? row.token : row.position;
   };
   return make_op([=](const Step& step) {

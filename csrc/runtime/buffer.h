@@ -1,6 +1,8 @@
 // Activations: rows of floats. The op that writes a buffer says which rows it has.
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/common.h"
 #include "runtime/memory.h"
 #include "runtime/rows.h"
@@ -36,12 +38,20 @@ class Buffer {
     for (int row = 0; row < rows.size(); row++) rows_[row] = locate(row);
   }
 
+  // For an op that needs its input again when a draft is accepted.
+  void copy_from(const Buffer& other) {
+    copy_.resize(other.rows() * stride_);
+    view(other.row_set(), [&](int row) { return &copy_[row * stride_]; });
+    for (int index = 0; index < rows(); index++) std::copy_n(other.row(index), width_, row(index));
+  }
+
  private:
   int width_;
   size_t stride_;
   const RowSet* row_set_ = nullptr;
   std::vector<float*> rows_;
   Region memory_;
+  std::vector<float> copy_;  // every layer has some of these, so they get no huge page each
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;

@@ -1,26 +1,47 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
+
 #include "runtime/common.h"
 
 namespace STRETTO_NS {
 
-const Step& Plan::run(std::span<const Span> spans) {
-  step_.spans = spans;
+std::vector<int> Step::path(int row) const {
+  std::vector<int> found;
+  for (; row >= 0; row = rows[row].parent) found.push_back(row);
+  std::ranges::reverse(found);
+  return found;
+}
+
+const Step& Plan::run(std::vector<Span> spans) {
+  is_complete_ = false;
+  step_.spans = spans_ = std::move(spans);
+  step_.has_drafts = std::ranges::any_of(spans_, &Span::drafted);
+  step_.has_branches = std::ranges::any_of(spans_, &Span::fork);
   step_.rows.clear();
   std::vector<RowSet::Pick> outputs;
-  for (const Span& span : spans) {
+  for (const Span& span : spans_) {
     const int count = span.size();
     require(count > 0 && span.start >= 0, "a span needs tokens and a position");
     require(span.outputs >= 0 && span.outputs <= count, "a span has more outputs than tokens");
     for (int i = 0; i < count; i++) {
       if (i >= count - span.outputs) outputs.push_back({int(step_.rows.size()), 0, 1});
-      step_.rows.push_back({&span, span.tokens[i], span.start + i});
+      const int back = i ? 1 : span.fork, parent = back ? int(step_.rows.size()) - back : -1;
+      step_.rows.push_back({&span, span.tokens[i], span.start + i, parent});
     }
   }
   step_.all.select_all(int(step_.rows.size()));
   step_.outputs.select(step_.all, outputs);
   for (const OpPtr& op : ops_) op->run(step_);
+  is_complete_ = true;
   return step_;
+}
+
+void Plan::accept(int row) {
+  require(is_complete_ && row >= 0 && row < int(step_.rows.size()) && step_.rows[row].span->drafted,
+          "that row is not of a draft");
+  const std::vector<int> path = step_.path(row);
+  for (const OpPtr& op : ops_) op->accept(step_, path);
 }
 
 }  // namespace STRETTO_NS

@@ -27,6 +27,10 @@ struct Span {
   std::vector<int> window_pages;
   int old_state, new_state;
   int lag;
+  // A draft tree comes as a trunk, which starts at the root, and then its branches. A branch
+  // follows the row that lies this many before its first, and leaves nothing in pages or states.
+  int fork = 0;
+  bool drafted = false;
 
   std::optional<Draw> draw;
   bool embeds, stretched;
@@ -41,16 +45,20 @@ struct Span {
 struct Row {
   const Span* span;
   int token, position;
+  int parent;  // the row of the token before; -1 if that was computed earlier
 };
 
 // What the ops of one replay share.
 struct Step {
   Workers& workers;
-  Region& scratch;  // free for each op to use as it likes
+  Region &scratch, &branch_scratch;  // free for each op to use as it likes
   std::span<const Span> spans;
   std::vector<Row> rows;
   RowSet all, outputs;
+  bool has_drafts = false, has_branches = false;
 
+  // The rows that lead to this one, and itself.
+  std::vector<int> path(int row) const;
   const Row& origin(const RowSet& set, int row) const { return rows[set.origin(row)]; }
 };
 
@@ -58,6 +66,8 @@ class Op {
  public:
   virtual ~Op() = default;
   virtual void run(const Step& step) = 0;
+  // Makes the pages and states hold that path of a draft, as though it had run alone.
+  virtual void accept(const Step&, std::span<const int>) {}
 };
 
 using OpPtr = std::shared_ptr<Op>;
@@ -78,18 +88,21 @@ class Plan {
   Plan(std::shared_ptr<Workers> workers, std::vector<OpPtr> ops)
       : workers_(std::move(workers)),
         ops_(std::move(ops)),
-        step_{*workers_, scratch_, {}, {}, {}, {}} {}
+        step_{*workers_, scratch_, branch_scratch_, {}, {}, {}, {}} {}
 
   Workers& workers() const { return *workers_; }
-  // What it returns is valid as long as the spans are.
-  const Step& run(std::span<const Span> spans);
+  const Step& run(std::vector<Span> spans);
+  // After a step with drafts: the last row that counts, of one of its sequences.
+  void accept(int row);
 
   double seconds = 0;  // that steps have taken
 
  private:
   std::shared_ptr<Workers> workers_;
   std::vector<OpPtr> ops_;
-  Region scratch_;
+  std::vector<Span> spans_;
+  bool is_complete_ = false;
+  Region scratch_, branch_scratch_;
   Step step_;
 };
 

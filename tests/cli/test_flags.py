@@ -126,7 +126,7 @@ def test_a_switch_in_each_spelling(line, variables, slots):
 
 
 def test_a_peers_tuning_gets_a_line_each():
-    line = "-ngl 99 -fa on -ub 512 -lm dio --fit -mla 3 -rtr --no-warmup -fa --draft-max 8 -np 2"
+    line = "-ngl 99 -fa on -ub 512 -lm dio --fit -mla 3 -rtr --no-warmup -fa -ngld 8 -np 2"
     found = given(line, THREADS_HTTP="4")
     flags = [word for word in line.split()[:-2] if word.startswith("-")]
     assert [notice.split()[0] for notice in found.notices] == [*flags, "LLAMA_ARG_THREADS_HTTP"]
@@ -143,9 +143,8 @@ def test_asking_for_nothing_that_is_missing_passes_in_silence():
 @pytest.mark.parametrize(
     "line",
     [
-        *("--slot-save-path x", "--context-shift", "--context-shift on", "--cache-reuse 256"),
-        *("-md x", "--spec-type ngram-mod", "-dev CUDA0", "-ot a=CPU,b=CUDA0", "--mmproj x"),
-        *("--webui", "--models-dir x", "--sleep-idle-seconds 60", "-gan 4", "--kvflash auto"),
+        *("-dev CUDA0", "-ot a=CPU,b=CUDA0", "--mmproj x"),
+        *("--webui", "--models-dir x", "--sleep-idle-seconds 60", "--kvflash auto"),
     ],
 )
 def test_a_missing_feature_is_refused_by_name(line):

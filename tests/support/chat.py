@@ -38,7 +38,9 @@ def vocabulary(tags_are_control=False):
     metadata["tokenizer.ggml.token_type"] = [int(kind) for kind in types.values()]
     with tempfile.TemporaryDirectory() as folder:
         file = ModelFile.open(write_gguf(Path(folder) / "vocabulary.gguf", metadata, {}))
-        return SimpleNamespace(file=file, tokenizer=Tokenizer(file), context=10**6)
+        return SimpleNamespace(
+            file=file, tokenizer=Tokenizer(file), context=10**6, longest_prompt=10**6 - 1
+        )
 
 
 class Chatter:

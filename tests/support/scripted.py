@@ -42,6 +42,7 @@ class ScriptedBackend:
 
     name = "scripted"
     stores = None
+    verifies_drafts = False
 
     def __init__(self, tokenizer, capacity):
         self.script = lambda prompt: ""

@@ -1,5 +1,6 @@
 """/metrics, in Prometheus's text format and by llama-server's names."""
 
+from collections.abc import Iterable
 from copy import copy
 
 from starlette.responses import Response
@@ -7,7 +8,6 @@ from starlette.responses import Response
 from stretto.api.call import STARTED, Call
 from stretto.core.batch import PAGE_TOKENS
 from stretto.core.errors import UnsupportedError
-from stretto.engine.status import Totals
 
 
 def report(call: Call) -> Response:
@@ -24,6 +24,9 @@ def report(call: Call) -> Response:
         "tokens_predicted_seconds_total": (now.reply_seconds, "Time spent writing"),
         "n_decode_total": (now.steps, "Steps of the engine"),
         "n_tokens_max": (now.longest, "The longest sequence so far"),
+        "spec_decode_num_drafts_total": (now.drafts, "Drafts verified"),
+        "spec_decode_num_draft_tokens_total": (now.drafted, "Tokens in them"),
+        "spec_decode_num_accepted_tokens_total": (sum(now.accepted), "Those that were right"),
     }
     read = _ratio(
         now.prompt_tokens - before.prompt_tokens, now.prompt_seconds - before.prompt_seconds
@@ -50,7 +53,19 @@ def report(call: Call) -> Response:
         for kind, table in (("counter", counters), ("gauge", gauges))
         for name, (value, meaning) in table.items()
     )
-    text += _by_tier(now)
+    tiers = {
+        "ram": now.cached_tokens - now.disk_tokens - now.shifted_tokens,
+        "disk": now.disk_tokens,
+        "shifted": now.shifted_tokens,
+        "computed": now.prompt_tokens,
+    }
+    text += _counter("prompt_tokens_by_tier_total", "Prompt tokens", "tier", tiers.items())
+    text += _counter(
+        "spec_decode_num_accepted_tokens_per_pos_total",
+        "Accepted tokens",
+        "position",
+        enumerate(now.accepted),
+    )
     headers = {
         "content-type": "text/plain; version=0.0.4",
         "process-start-time-unix": str(STARTED),
@@ -58,16 +73,10 @@ def report(call: Call) -> Response:
     return Response(text, headers=headers)
 
 
-def _by_tier(totals: Totals) -> str:
-    name = "llamacpp:prompt_tokens_by_tier_total"
-    tiers = {
-        "ram": totals.cached_tokens - totals.disk_tokens - totals.shifted_tokens,
-        "disk": totals.disk_tokens,
-        "shifted": totals.shifted_tokens,
-        "computed": totals.prompt_tokens,
-    }
-    lines = (f'{name}{{tier="{tier}"}} {count}\n' for tier, count in tiers.items())
-    return f"# HELP {name} Prompt tokens by their source.\n# TYPE {name} counter\n{''.join(lines)}"
+def _counter(name: str, meaning: str, label: str, counts: Iterable[tuple[object, int]]) -> str:
+    name = f"llamacpp:{name}"
+    lines = "".join(f'{name}{{{label}="{value}"}} {count}\n' for value, count in counts)
+    return f"# HELP {name} {meaning}, by {label}.\n# TYPE {name} counter\n{lines}"
 
 
 def _ratio(amount: float, per: float) -> float:

@@ -19,6 +19,7 @@ def timings(usage: Usage) -> Json:
         "predicted_n": written,
         # The first token comes with the prompt's last step.
         **_rates("predicted", max(written - 1, 0), usage.reply_seconds),
+        **({"draft_n": usage.drafted, "draft_n_accepted": usage.accepted} if usage.drafted else {}),
         **({"lossy": usage.lossy} if usage.lossy else {}),
     }
 

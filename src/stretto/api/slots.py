@@ -39,10 +39,11 @@ def _check_enabled(service: Service) -> None:
 def describe(service: Service, tenant: str | None) -> list[Json]:
     """Only that tenant's own requests are described."""
     reports, slots = service.engine.status.slots(tenant), []
+    speculates = service.model.settings.draft.options.stages != ()
     for number in range(service.model.settings.parallel):
         report = reports.get(number)
         busy = bool(report and report.running)
-        slot = {"id": number, "n_ctx": service.model.context, "speculative": False}
+        slot = {"id": number, "n_ctx": service.model.context, "speculative": speculates}
         slot |= {"is_processing": busy, "state": int(busy)}
         slots.append(
             slot | _details(report) if report and report.request.tenant == tenant else slot

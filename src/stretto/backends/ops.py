@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.batch import NEVER, Batch, Candidates, Capacity, Move, Stores
+from stretto.core.batch import NEVER, Batch, Candidates, Capacity, Move, Span, Stores
 from stretto.weights.model_file import Tensor
 
 Floats = NDArray[np.float32]
@@ -19,7 +19,8 @@ Rows = TypeVar("Rows")
 
 # CLAMPED_SILU is gpt-oss's, which also clamps and shifts the factor that it gates.
 Activation = Enum("Activation", "NONE SILU GELU GELU_TANH SIGMOID SOFTPLUS TANH CLAMPED_SILU")
-Lookup = Enum("Lookup", "TOKEN POSITION SEGMENT")
+# NEAREST_TOKEN is for a draft model, whose table may be a little shorter than the target's.
+Lookup = Enum("Lookup", "TOKEN NEAREST_TOKEN POSITION SEGMENT")
 
 
 class Linear(NamedTuple):
@@ -63,6 +64,13 @@ class PagedLayer:
     window: int = 0  # a query sees the positions that are fewer than this away; 0 is all
     causal: bool = True
     rope: Rope | None = None  # that has turned the last dimensions of each key
+    first: int = 0  # no query sees a position before this
+    drafts: bool = False  # it is a drafter's, so even without `causal` it is kept like the others
+
+    @classmethod
+    def for_vectors(cls, width: int) -> "PagedLayer":
+        """For `Ops.previous`."""
+        return cls(-(-width // 64), 32, 32, rope=Rope(32, np.zeros(0, np.float32)))
 
     @property
     def expires(self) -> bool:
@@ -136,6 +144,12 @@ class Ops(Protocol[Rows]):
         A head's sink is one more score, which has no value.
         """
 
+    def store(self, keys: Rows, values: Rows, layer: PagedLayer) -> None:
+        """The first half of `attend`."""
+
+    def previous(self, fresh: Rows | None, layer: PagedLayer, width: int) -> Rows:
+        """Store any fresh vectors in the pages, and give each token that of the one before it."""
+
     def convolve(self, x: Rows, taps: Tensor) -> Rows:
         """SiLU of each channel's causal convolution. The last inputs are recurrent state."""
 
@@ -173,6 +187,8 @@ class Network(Protocol):
 class Backend(Protocol):
     """Runs one network. It holds the pages and states, and does not know who owns them."""
 
+    verifies_drafts: bool  # it takes spans with `parents`
+
     @property
     def name(self) -> str: ...
 
@@ -191,6 +207,12 @@ class Backend(Protocol):
 
         Without them, it can be run again.
         """
+
+    def accept(self, rows: Sequence[int]) -> None:
+        """After a step with drafts: of each, the path to this row of the batch is what counts."""
+
+    def draft(self, spans: Sequence[Span], candidates: int) -> list[Candidates]:
+        """A step of the drafter's network, on the same pages. Not between `run` and `accept`."""
 
     def logits(self, row: int) -> Floats:
         """A copy of one whole row of the last step's logits."""

@@ -4,7 +4,6 @@ import logging
 
 from stretto.cli.flags.parser import Given, UsageError
 from stretto.cli.loading import model_path
-from stretto.core.display import in_units
 from stretto.core.folders import local_path
 from stretto.draft.corpus import read_corpus
 from stretto.draft.ngrams.counts import Counts
@@ -30,5 +29,4 @@ def run(given: Given) -> None:
     tokens = read_corpus(corpus, Tokenizer(ModelFile.open(model)))
     counts = Counts.of(tokens, [_STATIC_ORDER])
     write_counts(target, counts)
-    size = in_units(target.stat().st_size)
-    log.info("wrote %s (%d n-grams, %s)", target, counts.begins_gram().sum(), size)
+    log.info("wrote %s (%d n-grams)", target, counts.begins_gram().sum())

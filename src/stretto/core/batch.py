@@ -93,6 +93,9 @@ class Span(NamedTuple):
     new_state: int = -1
     traits: Traits = Traits()
     lag: int = 0  # RoPE takes each position to be this much less
+    # If the tokens after the first are a draft: the index of each one's parent. All are outputs.
+    # Rows should come depth first, the likeliest path first, since each branch costs attention.
+    parents: Sequence[int] = ()
 
 
 class Move(NamedTuple):

@@ -28,6 +28,7 @@ class Ask(NamedTuple):
     depth: int  # no guess may be further ahead; at least 1
     chance: Callable[[Evidence], float]  # as measured
     floor: float  # a guess is not worth making if the product of its path's chances is lower
+    pace: float = 0.0  # the tokens that the step loop writes in a second, which guessing forgoes
 
 
 class Drafter(Protocol):

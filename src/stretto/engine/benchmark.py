@@ -74,7 +74,7 @@ def _measure(
 ) -> Measurement:
     backend = model.backend
     assert isinstance(backend, CpuBackend)
-    loop = StepLoop(model, tiers)
+    loop = StepLoop(model, tiers, drafters=[])
     generations = [_generation(model, workload, user) for user in range(workload.users)]
     sequences = [generation.sequence for generation in generations]
     for generation in generations:
@@ -96,7 +96,7 @@ def _measure(
     length, layout = (untimed + computed) // 2 // workload.users, model.layout
     held = Capacity(pages_for(length), pages_for(min(length, layout.window)), 2)
     rows = (computed - untimed) / steps
-    bytes_read = steps * (_weights_per_step(model, rows) + workload.users * layout.bytes_of(held))
+    bytes_read = steps * (model.weights_read(rows) + workload.users * layout.bytes_of(held))
     return Measurement(
         tokens_per_second=(computed - untimed) / seconds,
         bandwidth_gb_per_second=bandwidth / 1e9,
@@ -117,15 +117,3 @@ def _generation(model: Model, workload: Workload, user: int) -> Generation:
         cache_prompt=workload.reply_tokens > 0,
     )
     return Generation(request, sink, model)
-
-
-def _weights_per_step(model: Model, rows: float) -> float:
-    """A step reads a few rows of a table that is not also the head, and the experts it chooses."""
-    source, tensors = model.wiring.source, model.file.tensors
-    unchosen = 1 - source.amount("expert_used_count") / max(source.amount("expert_count"), 1)
-    tables = {"per_layer_token_embd.weight", "token_embd.weight" * ("output.weight" in tensors)}
-    return sum(
-        tensor.size * (1 - unchosen**rows if "_exps." in name else 1)
-        for name, tensor in tensors.items()
-        if name not in tables
-    )

@@ -5,6 +5,7 @@ from operator import add
 
 from stretto.core.batch import PAGE_TOKENS, Capacity, Layout, pages_for
 from stretto.core.display import in_units
+from stretto.core.drafting import DEEPEST_DRAFT
 from stretto.core.errors import ModelError
 from stretto.core.settings import EngineSettings
 
@@ -17,11 +18,13 @@ _NODE_BYTES = 1024  # about what the tree needs to remember a page
 def least_capacity(layout: Layout, settings: EngineSettings, context: int) -> Capacity:
     """One full context, and the windows and states of all the requests that may run at once."""
     pages, users = pages_for(context), settings.parallel
-    windows = min(users * (pages_for(layout.window) + 3) + pages_for(settings.batch), users * pages)
+    drafts = settings.draft.options.stages != ()
+    each = pages_for(layout.window) + 3 + pages_for(DEEPEST_DRAFT)
+    windows = min(users * each + pages_for(settings.batch), users * pages)
     return Capacity(
         pages if layout.page_bytes else users * pages,
         windows if layout.window else 0,
-        2 * users if layout.state_bytes else 0,
+        (2 + drafts) * users if layout.state_bytes else 0,
     )
 
 

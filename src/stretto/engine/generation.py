@@ -6,7 +6,10 @@ import uuid
 from typing import Literal
 
 from stretto.core.batch import NEVER, Candidates
+from stretto.core.drafting import DEEPEST_DRAFT
 from stretto.core.errors import ModelError
+from stretto.draft.drafter import Reply
+from stretto.draft.governor import Writer
 from stretto.engine.cut import Cut
 from stretto.engine.holdback import Holdback
 from stretto.engine.messages import Finished, Request, Sink, Token, Usage
@@ -68,6 +71,12 @@ class Generation:
         self.candidates_wanted = request.top_logprobs or 0
         self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
         self._started = self._first_token = 0.0
+        self.drafted = self.accepted = 0
+        tenant = request.tenant if request.cache_prompt else None
+        known = self._history, len(request.prompt), tenant, request.drafting, request.sampling
+        self.writer = Writer(Reply(*known, self._picker.forced_tokens))
+        n_max = request.drafting.limits.n_max if request.drafting.stages is None else None
+        self._deepest = 0 if request.drafting.stages == () else min(n_max or NEVER, DEEPEST_DRAFT)
 
     def restart(self) -> None:
         """Sets the sequence's tokens and traits. The cache knows best from where it can go on."""
@@ -104,6 +113,14 @@ class Generation:
         return self._first_token > 0
 
     @property
+    def deepest_draft(self) -> int:
+        """The step's own token comes after it."""
+        if not (self._deepest and self._first_token):
+            return 0
+        depth, limit = self._context - len(self.sequence.tokens), self.request.max_tokens
+        return min(self._deepest, depth, NEVER if limit is None else limit - self.written - 1)
+
+    @property
     def written(self) -> int:
         return len(self._history) - len(self.request.prompt)
 
@@ -134,6 +151,8 @@ class Generation:
             time.perf_counter() - self._first_token,
             self.sequence.slot,
             self._lossy,
+            self.drafted,
+            self.accepted,
         )
 
     def _advance_under_bans(

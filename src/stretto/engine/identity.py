@@ -17,11 +17,14 @@ class Identity:
         """With a folder to remember them in, the weights' digests are worked out at once."""
         self._file, self._folder, settings = model.file, folder, model.settings
         self._adapters = [adapter.stamps for adapter in model.wiring.source.adapters]
-        self._stamps = [stamp for each in (self._file.stamps, *self._adapters) for stamp in each]
+        drafter, draft_file = model.wiring.drafter, model.wiring.draft_file
+        self._weights = self._file.stamps + (draft_file.stamps if draft_file else ())
+        self._stamps = [stamp for each in (self._weights, *self._adapters) for stamp in each]
         self._setup = (
             VERSION,
             model.numerics,
             model.layout,
+            drafter and drafter.type,
             (settings.cache_type_k, settings.cache_type_v, settings.rope, settings.overrides),
         )
         self._digests: dict[Stamp, bytes] = {}
@@ -37,7 +40,7 @@ class Identity:
 
     def numerics(self, traits: Traits) -> bytes:
         self._learn()
-        weights = [self._digests[stamp] for stamp in self._file.stamps]
+        weights = [self._digests[stamp] for stamp in self._weights]
         adapters = [
             ([self._digests[stamp] for stamp in self._adapters[index]], float(scale), first)
             for index, scale, first in traits.adapters

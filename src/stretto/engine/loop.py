@@ -6,14 +6,16 @@ from functools import partial
 
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
+from stretto.draft.drafter import Drafter
 from stretto.engine.embedding import Embedding
 from stretto.engine.errand import Errand
 from stretto.engine.generation import Generation
-from stretto.engine.messages import Failed
+from stretto.engine.messages import Failed, Finished
 from stretto.engine.model import Model
 from stretto.engine.reading import Reading
 from stretto.engine.scheduler import Scheduler, Work
 from stretto.engine.sequence import Sequence
+from stretto.engine.speculation import Speculation, drafters_of, verify
 from stretto.engine.status import Status
 from stretto.engine.tiers import Tiers
 
@@ -23,7 +25,7 @@ _TRANSFER_SECONDS = 0.025  # of a file's pieces between two steps
 
 
 class StepLoop:
-    def __init__(self, model: Model, tiers: Tiers) -> None:
+    def __init__(self, model: Model, tiers: Tiers, drafters: list[Drafter] | None = None) -> None:
         self._backend, self._tiers, self.status = model.backend, tiers, Status(model.tokenizer)
         self.scheduler = Scheduler(
             tiers.pool,
@@ -32,6 +34,8 @@ class StepLoop:
             causal=model.layout.causal,
             grouping=model.grouping,
         )
+        drafters = drafters_of(model, self.scheduler) if drafters is None else drafters
+        self._speculation = Speculation(model, self.scheduler, drafters)
         self._jobs: dict[Sequence, Job] = {}
         self._readings: dict[Sequence, Reading] = {}
         self._after: dict[Sequence, list[Callable[[], None]]] = {}
@@ -62,6 +66,7 @@ class StepLoop:
         if isinstance(job, Generation):
             self._readings.pop(sequence, None)
             self.status.end(job)
+            self._speculation.governor.finish(job.writer)
         self.scheduler.remove(sequence)
         if isinstance(job, Generation) and not job.request.cache_prompt:
             if sequence.tenant:
@@ -84,7 +89,7 @@ class StepLoop:
         self.status.totals.steps += bool(work)
         self.status.totals.spans += len(work)
         if work:
-            self._run(work, copies, window_copies)
+            self._speculate_and_run(work, copies, window_copies)
         else:
             self._backend.run(Batch((), copies, window_copies))
         if len(work) < len(self.scheduler.running):
@@ -97,6 +102,20 @@ class StepLoop:
         while self._jobs:
             self.cancel(job := next(iter(self._jobs.values())))
             job.sink(Failed(error))
+        self._speculation.governor.close()
+
+    def _speculate_and_run(self, work: list[Work], copies: Copies, window_copies: Copies) -> None:
+        writing = {
+            index: job
+            for index, (sequence, span) in enumerate(work)
+            if len(span.tokens) == span.outputs == 1
+            and isinstance(job := self._jobs[sequence], Generation)
+        }
+        added, start = self._speculation.extend(work, writing), time.perf_counter()
+        self._run(work, copies, window_copies)
+        is_typical = len(writing) == len(work) and not copies
+        seconds = time.perf_counter() - start
+        self._speculation.governor.note_step(len(work), added, seconds, is_typical=is_typical)
 
     def _run(self, work: list[Work], copies: Copies = (), window_copies: Copies = ()) -> None:
         jobs = [self._jobs[item.sequence] for item in work]
@@ -111,20 +130,23 @@ class StepLoop:
                     self._run([item])
             return
 
-        first_row = first_output = 0
+        first_token = first_row = first_output = 0
         for item, job in zip(work, jobs, strict=True):
-            self.scheduler.commit(item)
             span = item.span
             try:
                 if isinstance(job, Generation):
-                    first_row += span.outputs
-                    self._advance(job, span, rows, first_row)
-                elif isinstance(job, Errand):
-                    job.computed += len(span.tokens)
-                elif span.outputs:
+                    if span.parents:
+                        self._verify(job, item, rows, first_row, first_token)
+                    else:
+                        self.scheduler.commit(item)
+                        self._advance(job, span, rows, first_row + span.outputs)
+                else:
+                    self.scheduler.commit(item)
                     self._absorb(job, span, first_output)
             except Exception as error:
                 self._fail(job, error)
+            first_token += len(span.tokens)
+            first_row += 0 if span.traits.embeds else span.outputs
             first_output += span.outputs
 
     def _advance(
@@ -138,13 +160,30 @@ class StepLoop:
         if sequence.pending:
             return
         ends_prompt = not generation.has_begun
-        if ending := generation.advance(rows[end - 1], partial(self._backend.logits, end - 1)):
-            self.cancel(generation)
-            generation.sink(ending)
+        self._go_on(
+            generation, generation.advance(rows[end - 1], partial(self._backend.logits, end - 1))
+        )
         if ends_prompt:
             self._end_prompt(generation)
-        if generation.must_restart and not ending:
-            self.scheduler.preempt(sequence)
+
+    def _verify(
+        self, generation: Generation, item: Work, rows: list[Candidates], row: int, token: int
+    ) -> None:
+        """`row` is its first of logits, and `token` its first of the batch."""
+        path, ending = verify(generation, item.span, rows, self._backend.logits, row)
+        self._backend.accept([token + path[-1]])
+        self.scheduler.commit(item, len(path))
+        self.status.totals.note_draft(len(item.span.parents), len(path) - 1)
+        if isinstance(ending, Exception):
+            raise ending
+        self._go_on(generation, ending)
+
+    def _go_on(self, generation: Generation, ending: Finished | None) -> None:
+        if ending:
+            self.cancel(generation)
+            generation.sink(ending)
+        elif generation.must_restart:
+            self.scheduler.preempt(generation.sequence)
             generation.restart()
 
     def _end_prompt(self, generation: Generation) -> None:
@@ -155,10 +194,14 @@ class StepLoop:
         if sequence.lease and generation.request.cache_prompt:  # the reply may take minutes
             self._tiers.keep(sequence, sequence.lease)
 
-    def _absorb(self, embedding: Embedding, span: Span, first_output: int) -> None:
-        if ending := embedding.absorb(span, self._backend.hidden(first_output, span.outputs)):
-            self.cancel(embedding)
-            embedding.sink(ending)
+    def _absorb(self, job: Embedding | Errand, span: Span, first_output: int) -> None:
+        if isinstance(job, Errand):
+            job.computed += len(span.tokens)
+        elif span.outputs and (
+            ending := job.absorb(span, self._backend.hidden(first_output, span.outputs))
+        ):
+            self.cancel(job)
+            job.sink(ending)
 
     def _transfer(self, job: Job) -> None:
         """Goes on with what a sequence loads from its source, or with the end of an errand."""

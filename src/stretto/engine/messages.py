@@ -62,6 +62,8 @@ class Usage(NamedTuple):
     reply_seconds: float  # from the first token to the latest
     slot: int
     lossy: tuple[str, ...] = ()  # which of context_shift, cache_reuse and self_extend took effect
+    drafted: int = 0
+    accepted: int = 0
 
 
 class Token(NamedTuple):

@@ -18,6 +18,7 @@ from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
+from stretto.engine.draft_weights import with_drafter
 from stretto.engine.grouping import Grouping
 from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
@@ -65,6 +66,17 @@ class Model:
     def longest_prompt(self) -> int:
         return max(_LONGEST_CUT_PROMPT, self.context) if self.shifts_context else self.context - 1
 
+    def weights_read(self, rows: float) -> float:
+        """In bytes, by a step: the experts that it chooses, and not a table that is no head."""
+        source, tensors = self.wiring.source, self.file.tensors
+        unchosen = 1 - source.amount("expert_used_count") / max(source.amount("expert_count"), 1)
+        tables = {"per_layer_token_embd.weight", "token_embd.weight" * ("output.weight" in tensors)}
+        return sum(
+            tensor.size * (1 - unchosen**rows if "_exps." in name else 1)
+            for name, tensor in tensors.items()
+            if name not in tables
+        )
+
     def check_tokens(self, field: str, tokens: Collection[int]) -> None:
         size = len(self.tokenizer)
         for token in (min(tokens), max(tokens)) if tokens else ():
@@ -76,7 +88,7 @@ def open_network(path: Path, settings: EngineSettings) -> Wiring:
     """The model with its adapters, all checked. No weights are read."""
     file = overridden(ModelFile.open(path), settings)
     adapters = [Adapter(locate_adapter(name, file), file, name) for name, _ in settings.lora]
-    return build_network(file, settings.context, adapters)
+    return with_drafter(build_network(file, settings.context, adapters), settings.draft)
 
 
 def load_model(path: Path, settings: EngineSettings) -> Model:
@@ -126,7 +138,8 @@ def _build_together(wiring: Wiring, settings: EngineSettings) -> tuple[CpuBacken
     with ThreadPoolExecutor(1) as helper, progress_bar("loading", wiring.size) as progress:
         building = helper.submit(Tokenizer, wiring.source.file)
         try:
-            return CpuBackend(wiring, settings, progress.update), building.result()
+            backend = CpuBackend(wiring, settings, progress.update, wiring.drafter)
+            return backend, building.result()
         finally:
             del building  # its error refers to this frame, and the cycle would keep the weights
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from stretto.cache.pool import Pool
-from stretto.core.batch import Copies, Move, Span
+from stretto.core.batch import PAGE_TOKENS, Copies, Move, Span
 from stretto.engine.admission import Admission, Outcome
 from stretto.engine.grouping import Grouping
 from stretto.engine.sequence import Sequence
@@ -87,8 +87,23 @@ class Scheduler:
         window_copies = [lease.window_copy for lease in leases if lease.window_copy]
         return Schedule(self._share_step(moves), copies, window_copies, admitted, moves)
 
-    def commit(self, work: Work) -> None:
-        sequence, count = work.sequence, len(work.span.tokens)
+    def reserve(self, sequence: Sequence, depth: int) -> int:
+        """Room for a draft after its one token of this step. Says how deep that may be."""
+        lease, first = sequence.lease, sequence.computed + 1
+        assert lease
+        if lease.copy:  # a drafter would read that page before it is made
+            return 0
+        if self._grouping:
+            depth = min(depth, self._grouping.room(sequence.computed) - 1)
+        if not self.pool.extend(lease, first + depth):
+            depth = len(lease.pages) * PAGE_TOKENS - first
+        if checkpoints := self.pool.checkpoints:
+            return checkpoints.prepare(lease, first + depth) - first
+        return depth
+
+    def commit(self, work: Work, count: int = 0) -> None:
+        """Of a draft, only `count` rows."""
+        sequence, count = work.sequence, count or len(work.span.tokens)
         assert sequence.lease
         sequence.computed += count
         self.pool.commit(sequence.lease, count)

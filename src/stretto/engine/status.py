@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, zip_longest
 from typing import NamedTuple
 
 from stretto.cache.tree import Scope
@@ -48,6 +48,14 @@ class Totals:
     steps: int = 0
     spans: int = 0
     longest: int = 0
+    drafts: int = 0
+    drafted: int = 0
+    accepted: tuple[int, ...] = ()  # for each position in a draft
+
+    def note_draft(self, tokens: int, accepted: int) -> None:
+        self.drafts += 1
+        self.drafted += tokens
+        self.accepted = tuple(map(sum, zip_longest(self.accepted, [1] * accepted, fillvalue=0)))
 
 
 class Status:

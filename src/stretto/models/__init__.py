@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stretto.backends.ops import Network, Ops, Rows
 from stretto.core.errors import ModelError
+from stretto.models.drafters.network import DraftNetwork
 from stretto.models.families import (
     bert,
     deepseek,
@@ -54,14 +55,22 @@ class Wiring:
     source: Source
     network: Network
     head: Head
+    drafter: DraftNetwork | None = None
+
+    @property
+    def draft_file(self) -> ModelFile | None:
+        """Unless the drafter is part of the model."""
+        is_apart = self.drafter and self.drafter.source is not self.source
+        return self.drafter.source.file if self.drafter and is_apart else None
 
     @property
     def size(self) -> int:
         """Of all weights, in bytes."""
-        return self.source.file.size + sum(adapter.size for adapter in self.source.adapters)
+        parts = self.source.file, *self.source.adapters, self.draft_file
+        return sum(part.size for part in parts if part)
 
     def forward(self, ops: Ops[Rows]) -> Rows:
-        return self.network.forward(ops)
+        return self.drafter.follow(ops) if self.drafter else self.network.forward(ops)
 
 
 def build_network(file: ModelFile, context: int = 0, adapters: Sequence[Adapter] = ()) -> Wiring:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import dropwhile
 
-from stretto.backends.ops import Floats, Linear
+from stretto.backends.ops import Floats, Linear, Lookup
 from stretto.core.errors import ModelError
 from stretto.models.lora import Adapter, LowRank
 from stretto.models.projection import Projection
@@ -13,8 +13,16 @@ from stretto.weights.model_file import ModelFile, Tensor
 
 
 class Source:
-    def __init__(self, file: ModelFile, context: int = 0, adapters: Sequence[Adapter] = ()) -> None:
-        self.file, self.adapters = file, adapters
+    def __init__(
+        self,
+        file: ModelFile,
+        context: int = 0,
+        adapters: Sequence[Adapter] = (),
+        *,
+        drafts: bool = False,
+    ) -> None:
+        self.file, self.adapters, self.drafts = file, adapters, drafts
+        self.lookup = Lookup.NEAREST_TOKEN if drafts else Lookup.TOKEN
         self.family = file.get("general.architecture", str)
         self._context = context
         self._unused = dict(file.tensors)

@@ -1,6 +1,6 @@
 """The CPU back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
 from stretto.backends.cpu.tape import Value
 from stretto.backends.ops import Floats, Network
-from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Stores
+from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.core.checksum import checksum
 from stretto.core.errors import StrettoError
 from stretto.core.machine import usable_cores
@@ -20,11 +20,14 @@ from stretto.core.settings import EngineSettings
 
 
 class CpuBackend:
+    verifies_drafts = True
+
     def __init__(
         self,
         network: Network,
         settings: EngineSettings,
         on_loaded: Callable[[int], object] = lambda size: None,
+        drafter: Network | None = None,
     ) -> None:
         self.instruction_set = chosen_instruction_set()
         self.threads = settings.threads or usable_cores()
@@ -39,6 +42,9 @@ class CpuBackend:
         self._logits = network.forward(recorder)
         self._hidden = recorder.hidden or self._logits
         self._plan = kernels.Plan(self._workers, recorder.finish(self._logits))
+        if drafter:
+            self._draft_logits = drafter.forward(recorder)
+            self._draft_plan = kernels.Plan(self._workers, recorder.finish(self._draft_logits))
         self._stores = recorder.pages, recorder.window_pages, recorder.states
         self.layout, self._layers = recorder.layout, recorder.layers
         self.stores: Stores | None = None
@@ -62,6 +68,14 @@ class CpuBackend:
         rows = self._plan.run(
             spans, pages, copies, window_pages, window_copies, self._logits.buffer, wanted
         )
+        return [Candidates(*row) for row in rows]
+
+    def accept(self, rows: Sequence[int]) -> None:
+        self._plan.accept(rows)
+
+    def draft(self, spans: Sequence[Span], candidates: int) -> list[Candidates]:
+        (pages, window_pages, _), logits = self._stores, self._draft_logits.buffer
+        rows = self._draft_plan.run(spans, pages, (), window_pages, (), logits, candidates)
         return [Candidates(*row) for row in rows]
 
     def logits(self, row: int) -> Floats:

@@ -45,6 +45,8 @@ class Recorder:
         self._matrices: dict[tuple[Tensor, Tensor | None], Any] = {}
         self._angles: dict[Rope, Value] = {}
         self.layers: dict[PagedLayer, int] = {}
+        self._stores: dict[PagedLayer, Callable[[], Any]] = {}
+        self._parts: dict[object, int] = {}
 
     @property
     def layout(self) -> Layout:
@@ -54,13 +56,16 @@ class Recorder:
             self.window_pages.page_bytes,
             self.states.state_bytes,
             max((layer.window for layer in self.layers if layer.expires), default=0),
-            all(layer.causal for layer in self.layers),
+            all(layer.causal or layer.drafts for layer in self.layers),
             not self.states.state_bytes
-            and all(layer.rope and layer.causal and not layer.window for layer in self.layers),
+            and all(layer.rope and not layer.expires for layer in self.layers),
         )
 
     def finish(self, logits: Value) -> list[Any]:
-        return self._tape.finish(self._kernels.Buffer, [logits, self.hidden or logits])
+        """Another pass may then be recorded, over the same weights, pages and states."""
+        results, self.hidden = [logits, self.hidden or logits], None
+        self._angles, self._stores = {}, {}
+        return self._tape.finish(self._kernels.Buffer, results)
 
     def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Value:
         self._check_format(table)
@@ -137,29 +142,35 @@ class Recorder:
         scale: float,
         sinks: Floats | None = None,
     ) -> Value:
-        if (size := max(layer.key_size, layer.value_size)) > self._kernels.LARGEST_HEAD:
-            raise ModelError(f"heads {size} wide are not supported; use another model")
-        cache = self.window_pages if layer.expires else self.pages
-        if layer not in self.layers:
-            self.layers[layer] = cache.add_layer(layer.heads, layer.key_size, layer.value_size)
-        place = cache, self.layers[layer], layer.window, layer.causal
-        width = q.width // layer.key_size * layer.value_size
-        return self._call(
-            "attend", width, q, *(fresh or (None, None)), *place, scale, _values(sinks)
-        )
+        if fresh:
+            self.store(*fresh, layer)
+        cache, index = self._place(layer)
+        sight, stored = (layer.window, layer.causal, layer.first), self._stores[layer]
+
+        def build(queries: Any, out: Any) -> Any:
+            arguments = stored(), cache, index, *sight, scale, _values(sinks)
+            return self._kernels.attend(queries, *arguments, out)
+
+        return self._tape.call(build, Value(q.width // layer.key_size * layer.value_size), q)
+
+    def store(self, keys: Value, values: Value, layer: PagedLayer) -> None:
+        arguments = keys, values, *self._place(layer), layer.expires
+        self._stores[layer] = self._tape.effect(self._kernels.store, *arguments)
+
+    def previous(self, fresh: Value | None, layer: PagedLayer, width: int) -> Value:
+        return self._call("previous", width, fresh, *self._place(layer))
 
     def convolve(self, x: Value, taps: Tensor) -> Value:
         if taps.shape[1] > self._kernels.MOST_TAPS:
             raise ModelError(f"{taps.name} is too wide a convolution; use another model")
-        part = self.states.add_part(self._kernels.convolution_floats(*taps.shape))
+        part = self._part(taps, self._kernels.convolution_floats(*taps.shape))
         return self._call("convolve", x.width, x, _values(taps.to_floats()), self.states, part)
 
     def delta_rule(self, qkv: Value, decays: Value, strengths: Value, layer: DeltaLayer) -> Value:
         floats = self._kernels.delta_rule_floats(decays.width, layer.key_size, layer.value_size)
-        part = self.states.add_part(floats)
         shape = layer.key_size, layer.key_head_of, _values(layer.rates)
-        width = decays.width * layer.value_size
-        return self._call("delta_rule", width, qkv, decays, strengths, *shape, self.states, part)
+        width, place = decays.width * layer.value_size, (self.states, self._part(layer, floats))
+        return self._call("delta_rule", width, qkv, decays, strengths, *shape, *place)
 
     def output_rows(self, x: Value) -> Value:
         return self._select("output_rows", x.width, x)
@@ -186,6 +197,19 @@ class Recorder:
 
     def join_heads(self, x: Value, heads: int) -> Value:
         return self._call("join_heads", x.width * heads, x)
+
+    def _place(self, layer: PagedLayer) -> tuple[Any, int]:
+        if (size := max(layer.key_size, layer.value_size)) > self._kernels.LARGEST_HEAD:
+            raise ModelError(f"heads {size} wide are not supported; use another model")
+        cache = self.window_pages if layer.expires else self.pages
+        if layer not in self.layers:
+            self.layers[layer] = cache.add_layer(layer.heads, layer.key_size, layer.value_size)
+        return cache, self.layers[layer]
+
+    def _part(self, layer: object, floats: int) -> int:
+        if layer not in self._parts:
+            self._parts[layer] = self.states.add_part(floats)
+        return self._parts[layer]
 
     def _call(self, op: str, width: int, *arguments: Any) -> Value:
         return self._tape.call(getattr(self._kernels, op), Value(width), *arguments)

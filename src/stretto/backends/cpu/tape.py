@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 
@@ -38,12 +39,18 @@ class Tape:
     ) -> None:
         self._nodes.append(_Node(reads, writes, build))
 
+    def effect(self, op: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """Note an op that has no output. What is returned gives it to the ops after it."""
+        build = cache(lambda: op(*map(_native, arguments)))
+        self.note([argument for argument in arguments if isinstance(argument, Value)], [], build)
+        return build
+
     def call(self, op: Callable[..., Any], out: Value, *arguments: Any) -> Value:
         """Note an op that takes these arguments and then its output."""
         self.note(
             [argument for argument in arguments if isinstance(argument, Value)],
             [out],
-            lambda: op(*(a.buffer if isinstance(a, Value) else a for a in (*arguments, out))),
+            lambda: op(*map(_native, (*arguments, out))),
         )
         return out
 
@@ -63,3 +70,7 @@ class Tape:
                 if last_use[value] is node and value not in kept:
                     spare[value.width, value.base is None].append(value.buffer)
         return ops
+
+
+def _native(argument: Any) -> Any:
+    return argument.buffer if isinstance(argument, Value) else argument

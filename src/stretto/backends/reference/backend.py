@@ -1,5 +1,6 @@
 """The reference back end."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -9,15 +10,17 @@ import numpy as np
 from stretto.backends.ops import Floats, Network, PagedLayer
 from stretto.backends.reference import formulas
 from stretto.backends.reference.step import Memory, Step
-from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Move
+from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Move, Span
 from stretto.weights.model_file import Tensor
 
 
 class ReferenceBackend:
     name = "reference"
     stores = None
+    verifies_drafts = False
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, drafter: Network | None = None) -> None:
+        self._drafter = drafter
         self._network, self._weights, self._memory = network, cache(Tensor.to_floats), Memory()
         self._logits = self._hidden = np.zeros((0, 0), np.float32)
 
@@ -44,6 +47,14 @@ class ReferenceBackend:
         self._logits, self._hidden = self._network.forward(step).values, step.hidden
         return [_candidates(row, batch.candidates) for row in self._logits]
 
+    def accept(self, rows: Sequence[int]) -> None:
+        raise NotImplementedError("a draft is defined as its paths, each run alone")
+
+    def draft(self, spans: Sequence[Span], candidates: int) -> list[Candidates]:
+        assert self._drafter
+        logits = self._drafter.forward(Step(self._weights, self._memory, spans)).values
+        return [_candidates(row, candidates) for row in logits]
+
     def logits(self, row: int) -> Floats:
         return np.array(self._logits[row])
 
@@ -53,6 +64,8 @@ class ReferenceBackend:
 
 def _turned(both: Floats, layer: PagedLayer, turn: int, *, stretched: bool) -> Floats:
     assert layer.rope
+    if not len(layer.rope.frequencies):
+        return both
     rope, both = replace(layer.rope, magnitude=1.0, growth=0.0), both.copy()
     keys = both[:, layer.key_size - rope.head_size : layer.key_size]
     keys[:] = formulas.rotate(keys, rope, turn, stretched=stretched).reshape(keys.shape)

@@ -85,7 +85,10 @@ class Step:
         def entry(span: Span, position: int) -> int:
             if by is Lookup.SEGMENT:
                 return int(position >= span.traits.second_segment and table.shape[0] > 1)
-            return span.tokens[position - span.start] if by is Lookup.TOKEN else position
+            token = span.tokens[position - span.start]
+            if by is Lookup.NEAREST_TOKEN:
+                return min(token, table.shape[0] - 1)
+            return token if by is Lookup.TOKEN else position
 
         return Rows(self.weights(table)[[entry(*tag[:2]) for tag in self.tags]], self.tags)
 
@@ -148,25 +151,40 @@ class Step:
         scale: float,
         sinks: Floats | None = None,
     ) -> Rows:
-        def page(span: Span, position: int) -> dict[Any, Any]:
-            if layer.expires:
-                return self.memory.windows[span.window_pages[position // PAGE_TOKENS]]
-            return self.memory.pages[span.pages[position // PAGE_TOKENS]]
-
         if fresh:
-            for tag, *pair in zip(self.tags, fresh[0].values, fresh[1].values, strict=True):
-                both = np.hstack([part.reshape(layer.heads, -1) for part in pair])
-                page(*tag[:2])[layer, tag.position % PAGE_TOKENS] = both
+            self.store(*fresh, layer)
 
         def attended(tag: Tag, query: Array) -> Array:
             span, own = tag[:2]
             end = own + 1 if layer.causal else span.start + len(span.tokens)
-            seen = [at for at in range(end) if not layer.window or abs(own - at) < layer.window]
-            both = np.stack([page(span, at)[layer, at % PAGE_TOKENS] for at in seen], axis=1)
+            seen = [at for at in range(layer.first, end) if abs(own - at) < (layer.window or end)]
+            both = np.stack([self._stored(layer, span, at) for at in seen], axis=1)
             keys, values = np.split(both, [layer.key_size], axis=-1)
             return formulas.attend(query * scale, keys, values, sinks)
 
         return q.map(q.width // layer.key_size * layer.value_size, attended)
+
+    def store(self, keys: Rows, values: Rows, layer: PagedLayer) -> None:
+        for tag, *pair in zip(self.tags, keys.values, values.values, strict=True):
+            both = np.hstack([part.reshape(layer.heads, -1) for part in pair])
+            self._page(layer, *tag[:2])[layer, tag.position % PAGE_TOKENS] = both
+
+    def previous(self, fresh: Rows | None, layer: PagedLayer, width: int) -> Rows:
+        for tag, row in zip(self.tags, fresh.values if fresh else (), strict=False):
+            self._page(layer, *tag[:2])[layer, tag.position % PAGE_TOKENS] = row
+        rows = [
+            self._stored(layer, span, position - 1) if position else np.zeros(width)
+            for span, position, *_ in self.tags
+        ]
+        return Rows(np.array(rows, np.float32), self.tags)
+
+    def _page(self, layer: PagedLayer, span: Span, position: int) -> dict[Any, Any]:
+        if layer.expires:
+            return self.memory.windows[span.window_pages[position // PAGE_TOKENS]]
+        return self.memory.pages[span.pages[position // PAGE_TOKENS]]
+
+    def _stored(self, layer: PagedLayer, span: Span, position: int) -> Array:
+        return np.asarray(self._page(layer, span, position)[layer, position % PAGE_TOKENS])
 
     def convolve(self, x: Rows, taps: Tensor) -> Rows:
         def convolved(tag: Tag, row: Array) -> Array:

@@ -41,7 +41,7 @@ def _layers(first: str, last: str) -> tuple[int, int]:
 MODEL = Group("model", (
     Flag("-m --model", "model", str, "PATH", "a GGUF file, or a checkpoint's FOLDER[:TYPE]", "*"),
     Flag("-hf -hfr --hf-repo", "hf_repo", str, "REPO[:QUANT]", "a repository on the Hub", "*"),
-    Flag("-hff --hf-file", "hf_file", str, "FILE", "one file of that repository", "*"),
+    Flag("-hff --hf-file", "hf_file", str, "FILE", env="*"),
     Flag("-mu --model-url", "model_url", str, "URL", "a GGUF file to download", "*"),
     Flag("-dr --docker-repo", "docker_repo", str, "NAME[:TAG]", env="*"),
     Flag("-hft --hf-token", "hf_token", str, "TOKEN"),
@@ -56,7 +56,7 @@ ENGINE = Group("engine", (
     Flag("-b --batch-size", "batch", whole(1), "N", "tokens in one step (512)", "BATCH"),
     Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "for idle prompts (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),
-    Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", "the same (f16)", "*"),
+    Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", env="*"),
     Flag("--mlock", "mlock", env="*"),
     Flag("-lm --load-mode", "load_mode", _load_mode, "MODE", env="*",
          notice="weights are always copied into memory", harmless="auto|none|.*mlock"),
@@ -68,9 +68,9 @@ CACHE = Group("prompts on disk, and past the context", (
     Flag("--cache-disk", "cache_disk", whole(-1), "MIB", "0 keeps none (10240)", "*"),
     Flag("--context-shift", "context_shift", _shifts, "[MODE]", "drop old tokens to go on", "*",
          off="--no-context-shift"),
-    Flag("--keep", "n_keep", whole(-1), "N", "first tokens that it spares (0)", "*"),
-    Flag("--cache-reuse", "n_cache_reuse", whole(0), "N", "shift cached runs this long", "*"),
-    Flag("-gan --grp-attn-n", "group_factor", whole(1), "N", "self-extend's factor (1)", "*"),
+    Flag("--keep", "n_keep", whole(-1), "N", env="*"),
+    Flag("--cache-reuse", "n_cache_reuse", whole(0), "N", env="*"),
+    Flag("-gan --grp-attn-n", "group_factor", whole(1), "N", env="*"),
     Flag("-gaw --grp-attn-w", "group_width", whole(1), "N", env="*"),
 ))
 

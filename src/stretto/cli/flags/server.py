@@ -16,7 +16,7 @@ SERVER = Group("server", (
     Flag("--port", "port", whole(0, 65535), "N", "(8080)", "*"),
     Flag("-a --alias", "aliases", comma_list, "NAME,...", "the model's name in replies",
          "* MODEL_ALIAS", adds=True),
-    Flag("--api-prefix", "prefix", _prefix, "/PATH", "put before every route", "*"),
+    Flag("--api-prefix", "prefix", _prefix, "/PATH", env="*"),
     Flag("--path", "static_folder", files.folder, "FOLDER", "serve its files too", "STATIC_PATH"),
     Flag("--metrics", "metrics", help="serve /metrics", env="ENDPOINT_METRICS"),
     Flag("--slots", "slots", env="ENDPOINT_SLOTS", off="--no-slots"),
@@ -36,19 +36,18 @@ SERVER = Group("server", (
 ACCESS = Group("access", (
     Flag("--api-key", "api_keys", nonempty_list, "KEY,...", "require one of these",
          "=LLAMA_API_KEY", adds=True),
-    Flag("--api-key-file", "api_keys", files.keys, "FILE", "a key on each line", "*", adds=True),
+    Flag("--api-key-file", "api_keys", files.keys, "FILE", env="*", adds=True),
     Flag("--cors-origins", "cors_origins", nonempty_list, "ORIGIN,...",
          "web pages that may call; also localhost or *", "*", adds=True),
-    Flag("--allowed-hosts", "allowed_hosts", nonempty_list, "NAME,...",
-         "further Host names, on loopback with no key", adds=True),
-    Flag("--ssl-cert-file", "certificate", files.path, "FILE", "serve HTTPS", "*"),
-    Flag("--ssl-key-file", "private_key", files.path, "FILE", "the certificate's key", "*"),
+    Flag("--allowed-hosts", "allowed_hosts", nonempty_list, "NAME,...", adds=True),
+    Flag("--ssl-cert-file", "certificate", files.path, "FILE", env="*"),
+    Flag("--ssl-key-file", "private_key", files.path, "FILE", env="*"),
 ))
 
 EMBEDDINGS = Group("embeddings", (
     Flag("--embeddings --embedding", "embeddings", help="serve them from any model", env="*"),
     Flag("--reranking --rerank", "pooling", lambda on: "rank" if boolean(on) else None, env="*"),
-    Flag("--pooling", "pooling", choice(*POOLINGS), "KIND", " ".join(POOLINGS), "*"),
+    Flag("--pooling", "pooling", choice(*POOLINGS), "|".join(POOLINGS), env="*"),
 ))
 
 LOG = Group("log", (

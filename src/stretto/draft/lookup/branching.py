@@ -32,6 +32,8 @@ class Branch(NamedTuple):
 
 def fork(leads: list[Lead], at: int) -> list[Branch]:
     """The leads by their token at that depth, the likeliest first."""
+    if len(leads) == 1:
+        return [Branch(1.0, leads, _ONE)] if leads[0].run[at] >= 0 else []
     groups: dict[int, list[Lead]] = {}
     votes: dict[int, float] = {}
     for lead in leads:

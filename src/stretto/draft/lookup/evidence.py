@@ -19,9 +19,9 @@ class Accord(IntEnum):
 
 
 _LENGTHS = (0, 1, 2, 3, 4, 8, 16, REACH)  # the least of each class
-_ODDS = (0.12, 0.25, 0.6, 1.1, 2.2, 6.0, 13.0, 30.0)  # for one place, in a reply's own text
-_ACCORD_ODDS = (1.0, 2.5, 0.8, 0.4, 0.25)
-_CEILINGS = (1.0, 1.0, 0.8, 0.55, 0.3)  # a long match does not help if its rivals have one too
+_ODDS = (0.12, 0.3, 0.7, 1.2, 2.5, 6.0, 14.0, 35.0)  # for one place, in a reply's own text
+_ACCORD_ODDS = (1.0, 3.0, 1.2, 0.45, 0.2)
+_CEILINGS = (1.0, 1.0, 0.65, 0.35, 0.2)  # a long match does not help if its rivals have one too
 
 Scale = list[list[Evidence]]  # by accord, and then by the length of the match
 

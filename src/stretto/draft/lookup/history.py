@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stretto.draft.lookup.text import BREAK, REACH, Text, window_keys
+from stretto.draft.lookup.text import BREAK, REACH, Text, as_array, window_keys
 
 _CUT_BITS = 5  # a chunk has 32 tokens on average
 _LONGEST_CHUNK = 256
@@ -20,7 +20,7 @@ _LONGEST_CHUNK = 256
 class _Past:
     def __init__(self, tokens: Sequence[int] = ()) -> None:
         self.text = Text(tokens)
-        self._known = {digest for _, _, digest in _chunks(array("i", tokens))}
+        self._known = {digest for _, _, digest in _chunks(as_array(tokens))}
 
     def news(self, tokens: "array[int]") -> "array[int]":
         """The stretches that it lacks, each with the context by which it will be found."""
@@ -56,7 +56,7 @@ class History:
         if past := self._pasts.pop(tenant, None):
             self.room -= past.text.room
         past, half = past or _Past(), self._most_each // 2
-        news = past.news(array("i", tokens[-half:]))
+        news = past.news(as_array(tokens[-half:]))
         if len(past.text) + len(news) > self._most_each:
             past = _Past((past.text.tokens[REACH:] + news)[-half:])
         else:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from stretto.draft.drafter import Reply
 from stretto.draft.lookup.branching import Lead
 from stretto.draft.lookup.evidence import Scale, scale
-from stretto.draft.lookup.text import REACH, RIVALRY, Text
+from stretto.draft.lookup.text import REACH, Text
 from stretto.draft.lookup.trail import Trail
 
 _COPYING = 8  # a match this long is taken for a copy
 _HEAD_START = 3  # tokens that a match on the trail is worth beyond its own
+_RIVALRY = 4  # a match that is this many times shorter than the best says nothing more
 _CHECKED = 8  # last tokens that would differ after a ban
 
 
@@ -76,10 +77,10 @@ class Search:
         for text, kinds in sources:
             # Earlier requests hold much of this prompt too, and an echo is no second witness.
             echoes = [lead.run for lead in leads] if best else []
-            for length, place in text.find(ending, max(least, best)):
+            for length, place in text.find(ending, max(least, best, 2 if best else 1)):
                 if length > best:
                     best, copied = length, (text, place)
-                elif length * RIVALRY < best:
+                elif length * _RIVALRY < best:
                     break
                 is_taken = trail and place == taken and text is trail.source
                 if not is_taken and (run := self._run(text, place, depth)) not in echoes:

@@ -7,7 +7,7 @@ context, so a long match is found however often its last few tokens occur.
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 REACH = 32  # a longer match counts as this long
 BREAK = -1  # stands between documents
 MOST_MATCHES = 8  # that are looked at along one chain
-RIVALRY = 4  # a match that is this many times shorter than the best says nothing more
 
 _PADDING = -2
 _ORDERS = (12, 4, 2, 1)
-_FEWEST_BITS = 10
+# For each: the longest match that only it finds, and a match that makes it needless
+_LEVELS = ((REACH, REACH + 1), (11, REACH), (3, 8), (1, 2))
+_FEWEST_BITS, _BLOCK_BITS = 10, 13
 _BULK = 96  # from so many tokens on, NumPy is quicker
 _FACTOR, _MASK = 0x9E3779B1, 2**32 - 1
 _OLDEST_FACTORS = tuple(pow(_FACTOR, order, 2**32) for order in _ORDERS)
@@ -57,7 +58,7 @@ class Text:
 
     def extend(self, tokens: Sequence[int]) -> None:
         start = len(self.tokens)
-        self.tokens.extend(tokens if isinstance(tokens, array) else array("i", tokens))
+        self.tokens.extend(as_array(tokens))
         if len(self) > self.room:
             bits = max(len(self).bit_length(), _FEWEST_BITS)
             self._shift, start = 32 - bits, REACH
@@ -82,25 +83,23 @@ class Text:
 
     def find(self, ending: Ending, least: int = 1) -> list[Match]:
         """A few of the longest matches, and of those the latest, first."""
-        tokens, last, shift = self.tokens, ending.token, self._shift
+        tokens, (last, keys, _), shift = self.tokens, ending, self._shift
         found: dict[int, int] = {}
-        best, longer = 0, REACH + 1
-        for order, key, heads, links in zip(
-            _ORDERS, ending.keys, self._heads, self._links, strict=True
-        ):
-            # All that this chain can add is shorter than the order before it.
-            if longer <= least or longer * RIVALRY <= best or len(found) >= MOST_MATCHES:
+        best = 0
+        for level, (longest, enough) in enumerate(_LEVELS):
+            if least > longest or best >= enough or len(found) >= MOST_MATCHES:
                 break
-            longer, place, visits = order, heads[key >> shift], MOST_MATCHES
-            while place and visits:
+            place, links = self._heads[level][keys[level] >> shift], self._links[level]
+            for _ in range(MOST_MATCHES):
+                if not place:
+                    break
                 if tokens[place - 1] == last and place not in found and tokens[place] >= 0:
                     length = self.match_length(place, ending)
                     if length >= least:
                         found[place] = length
-                        if length > best:
-                            best = length
-                place, visits = links[place], visits - 1
-        return sorted(zip(found.values(), found, strict=True), reverse=True)
+                        best = length if length > best else best
+                place = links[place]
+        return sorted(zip(found.values(), found, strict=True), reverse=True) if found else []
 
     def _keys_at(self, place: int) -> list[int]:
         keys = []
@@ -125,11 +124,26 @@ class Text:
 
     def _link_all(self, start: int) -> None:
         tokens = np.frombuffer(self.tokens, np.uint32)
-        places = np.arange(start, len(tokens), dtype=np.uint64)
+        # A slot and an offset in a block are sorted as one number. Small ones sort much quicker.
+        is_small = self._shift >= _BLOCK_BITS
+        offsets = np.arange(2**_BLOCK_BITS, dtype=np.uint32 if is_small else np.uint64)
         for order, heads, links in zip(_ORDERS, self._heads, self._links, strict=True):
-            slots = window_keys(tokens[start - order : -1], order) >> np.uint32(self._shift)
-            links.frombytes(_linked(np.frombuffer(heads, np.int32), slots, places).tobytes())
+            table = np.frombuffer(heads, np.int32)
+            for first in range(start, len(tokens), len(offsets)):
+                keys = window_keys(tokens[:-1][first - order : first + len(offsets) - 1], order)
+                slots = (keys >> self._shift).astype(offsets.dtype, copy=False)
+                packed = slots << _BLOCK_BITS | offsets[: len(keys)]
+                links.frombytes(_linked(table, packed, first).tobytes())
         self._keys = self._keys_at(len(tokens))
+
+
+def as_array(tokens: Sequence[int]) -> "array[int]":
+    if isinstance(tokens, array):
+        return tokens
+    try:
+        return array("i", array("I", tokens).tobytes())  # three times quicker than signed ones
+    except OverflowError:
+        return array("i", tokens)
 
 
 def window_keys(tokens: NDArray[np.uint32], width: int) -> NDArray[np.uint32]:
@@ -141,16 +155,14 @@ def window_keys(tokens: NDArray[np.uint32], width: int) -> NDArray[np.uint32]:
     return keys
 
 
-def _linked(
-    heads: NDArray[np.int32], slots: NDArray[np.uint32], places: NDArray[np.uint64]
-) -> NDArray[np.int32]:
-    """Enters the places into the table, and returns the link of each."""
-    packed = slots.astype(np.uint64) << 32 | places
-    packed.sort()  # several times quicker than a stable argsort
-    slot, place = (packed >> 32).view(np.int64), packed.astype(np.int32)
-    earlier = heads[slot]
-    np.copyto(earlier[1:], place[:-1], where=slot[1:] == slot[:-1])
+def _linked(heads: NDArray[np.int32], packed: NDArray[Any], first: int) -> NDArray[np.int32]:
+    """Enters a block's places into the table, and returns the link of each."""
+    packed.sort()
+    slot = (packed >> _BLOCK_BITS).astype(np.intp)
+    offset = (packed & 2**_BLOCK_BITS - 1).astype(np.intp)
+    place, earlier = offset.astype(np.int32) + first, heads.take(slot)
+    earlier[1:] += (place[:-1] - earlier[1:]) * (slot[1:] == slot[:-1])  # without branches
     heads[slot] = place  # of several for one slot, the last stays
     links = np.empty_like(place)
-    links[place - int(places[0])] = earlier
+    links[offset] = earlier
     return links

@@ -64,15 +64,17 @@ class Attention:
         normed: bool = False,
         scale: float = 0.0,
         causal: bool = True,
+        input_width: int = 0,
+        layer: PagedLayer | None = None,
     ) -> None:
         self.heads = queries, keys = Heads.of(source, block)
         name, size = f"blk.{block}.attn", rope.head_size
         widths = queries * size * self.query_parts, keys * size, keys * size
-        self.inputs = attention_inputs(source, name, widths)
+        self.inputs = attention_inputs(source, name, widths, input_width=input_width)
         self.output = source.projection(f"{name}_output", source.width, queries * size)
         causal = causal and source.flag("attention.causal", default=True)
         shape = keys, size, size, window, causal
-        self._layer = PagedLayer(*shape, rope) if causal else _passing_layer(*shape)
+        self._layer = layer or (PagedLayer(*shape, rope) if causal else _passing_layer(*shape))
         self._norms = [rms_norm(source, f"{name}_{part}_norm", size) for part in "qk" if normed]
         self._ropes = for_queries(source, rope), rope
         self._scale: float = source.number("attention.scale", 0.0) or scale or size**-0.5
@@ -87,14 +89,20 @@ class Attention:
         q, k = map(ops.rotate, (q, k), self._ropes)
         return ops.attend(q, (k, v), self._layer, self._scale, self._sinks)
 
+    def store(self, ops: Ops[Rows], x: Rows) -> None:
+        k, v = project(ops, x, *self.inputs[1:])
+        k = ops.normalize(k, self._norms[1]) if self._norms else k
+        ops.store(ops.rotate(k, self._ropes[1]), v, self._layer)
+
 
 def attention_inputs(
-    source: Source, name: str, widths: tuple[int, int, int], count: int = 3
+    source: Source, name: str, widths: tuple[int, int, int], count: int = 3, input_width: int = 0
 ) -> list[Projection]:
     """The first `count` of the query's, key's and value's matrices, which may be fused."""
+    inputs = input_width or source.width
     if source.holds(f"{name}_qkv.weight"):
-        return source.projection(f"{name}_qkv", sum(widths), source.width).split(*widths[:count])
+        return source.projection(f"{name}_qkv", sum(widths), inputs).split(*widths[:count])
     return [
-        source.projection(f"{name}_{part}", width, source.width)
+        source.projection(f"{name}_{part}", width, inputs)
         for part, width in zip("qkv"[:count], widths, strict=False)
     ]

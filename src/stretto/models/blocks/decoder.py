@@ -1,6 +1,6 @@
 """The usual shape of a language model: embeddings, blocks, a norm and the output head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from stretto.backends.ops import Ops, Rope, Rows
@@ -46,6 +46,11 @@ class Block:
         x = self._mixer.output(ops, mixed, onto=x)
         return self._feed_forward(ops, ops.normalize(x, self._norms[1]), onto=x)
 
+    def store(self, ops: Ops[Rows], x: Rows) -> None:
+        """Only leaves the keys and values."""
+        assert isinstance(self._mixer, Attention)
+        self._mixer.store(ops, ops.normalize(x, self._norms[0]))
+
 
 class Decoder:
     def __init__(
@@ -57,17 +62,32 @@ class Decoder:
         logit_scale: float = 1.0,
     ) -> None:
         self.embeddings, self._layers = Embeddings(source, embedding_scale), layers
-        self._norm = rms_norm(source, "output_norm")
-        self._logits = Logits(source, self.embeddings, logit_scale)
+        self.norm = rms_norm(source, "output_norm")
+        self.head = Logits(source, self.embeddings, logit_scale)
+        self._is_steered = not source.drafts
+        self.last_whole = len(layers) - 1  # the last block whose input has every row in any case
 
     def forward(self, ops: Ops[Rows]) -> Rows:
-        x = self.embeddings(ops)
-        for block, layer in enumerate(self._layers):
-            x = ops.steer(layer(ops, x, last=layer is self._layers[-1]), block)
+        *_, x = self.residuals(ops, whole=False)
         return self.logits(ops, x)
 
+    def residuals(self, ops: Ops[Rows], *, whole: bool) -> Iterator[Rows]:
+        """What enters each block, and what leaves the last. If `whole`, no rows are dropped."""
+        yield (x := self.embeddings(ops))
+        for block, layer in enumerate(self._layers):
+            x = layer(ops, x, last=block == self.last_whole and not whole)
+            yield (x := self._steered(ops, x, block))
+
+    def tapped(self, ops: Ops[Rows], blocks: Sequence[int]) -> tuple[Rows, list[Rows]]:
+        """The logits; and all rows of what enters those blocks, or for one past the last, leaves."""
+        residuals = list(self.residuals(ops, whole=max(blocks) > self.last_whole))
+        return self.logits(ops, ops.output_rows(residuals[-1])), [residuals[at] for at in blocks]
+
     def logits(self, ops: Ops[Rows], x: Rows) -> Rows:
-        return self._logits(ops, ops.predicting_rows(ops.normalize(x, self._norm)))
+        return self.head(ops, ops.predicting_rows(ops.normalize(x, self.norm)))
+
+    def _steered(self, ops: Ops[Rows], x: Rows, block: int) -> Rows:
+        return ops.steer(x, block) if self._is_steered else x
 
 
 def plain_decoder(source: Source, rope: Rope, *, normed: bool = False) -> Decoder:

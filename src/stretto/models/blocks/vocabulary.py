@@ -8,11 +8,12 @@ from stretto.models.source import Source
 class Embeddings:
     def __init__(self, source: Source, scale: float = 1.0) -> None:
         shape = source.vocabulary, source.width
+        self._lookup = source.lookup
         self.table = source.tensor("token_embd.weight", *shape)
         self._low_ranks, self._scale = source.low_ranks("token_embd.weight", *shape), scale
 
     def __call__(self, ops: Ops[Rows]) -> Rows:
-        x = ops.embed(self.table)
+        x = ops.embed(self.table, self._lookup)
         for low_rank in self._low_ranks:
             x = low_rank.add_to_embeddings(ops, x)
         return ops.scale(x, self._scale)

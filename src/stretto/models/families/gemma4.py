@@ -1,5 +1,7 @@
 """Gemma 4: blocks that share keys and values, an input for each block, and experts."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from stretto.backends.ops import Activation, Ops, PagedLayer, Rope, Rows
@@ -72,6 +74,7 @@ class _BlockInputs:
     """A second, small embedding of the token for each block, which gates a detour."""
 
     def __init__(self, source: Source, size: int) -> None:
+        self._lookup = source.lookup
         width, total = source.width, size * len(source.blocks)
         self._size = size
         self._table = source.tensor("per_layer_token_embd.weight", source.vocabulary, total)
@@ -89,7 +92,7 @@ class _BlockInputs:
         ]
 
     def embed(self, ops: Ops[Rows], x: Rows) -> Rows:
-        own = ops.scale(ops.embed(self._table), self._size**0.5)
+        own = ops.scale(ops.embed(self._table, self._lookup), self._size**0.5)
         return ops.scale(
             ops.add(own, ops.normalize(self._projection(ops, x), self._norm)), 0.5**0.5
         )
@@ -107,14 +110,14 @@ class Gemma4(Decoder):
         size = head_size(source)
         local_size = source.count("attention.key_length_swa", size)
         ropes = load_rope(source, size, adjacent=False), local_rope(source, local_size)
-        self._last_keeper = len(source.blocks) - source.amount("attention.shared_kv_layers") - 1
+        self.last_whole = len(source.blocks) - source.amount("attention.shared_kv_layers") - 1
         self._blocks: list[SandwichBlock] = []
         self._scales: list[float] = []
         kept: dict[bool, PagedLayer] = {}
         for block, local in enumerate(local_blocks(source, period=6)):
-            if block > self._last_keeper and local not in kept:
+            if block > self.last_whole and local not in kept:
                 raise source.file.corrupt(f"block {block} has no keys to share")
-            lender = kept[local] if block > self._last_keeper else None
+            lender = kept[local] if block > self.last_whole else None
             attention = _Attention(
                 source, block, ropes[local], local * sliding_window(source), lender
             )
@@ -127,14 +130,14 @@ class Gemma4(Decoder):
         input_size = source.amount("embedding_length_per_layer_input")
         self._inputs = _BlockInputs(source, input_size) if input_size else None
 
-    def forward(self, ops: Ops[Rows]) -> Rows:
-        x = self.embeddings(ops)
+    def residuals(self, ops: Ops[Rows], *, whole: bool) -> Iterator[Rows]:
+        yield (x := self.embeddings(ops))
         inputs = self._inputs.embed(ops, x) if self._inputs else x
         for index, (block, scale) in enumerate(zip(self._blocks, self._scales, strict=True)):
             # Later blocks keep nothing, so a prompt's other rows need not pass through them.
-            x = block(ops, x, last=index == self._last_keeper)
+            last = index == self.last_whole and not whole
+            x = block(ops, x, last=last)
             if self._inputs:
-                inputs = ops.output_rows(inputs) if index == self._last_keeper else inputs
+                inputs = ops.output_rows(inputs) if last else inputs
                 x = self._inputs.add(ops, x, inputs, index)
-            x = ops.steer(ops.scale(x, scale), index)
-        return self.logits(ops, x)
+            yield (x := self._steered(ops, ops.scale(x, scale), index))

@@ -3,6 +3,8 @@
 Qwen3.5's M-RoPE gives a token three positions. For text they are equal, which makes it plain RoPE.
 """
 
+from collections.abc import Iterable
+
 from stretto.backends.ops import Activation, Ops, Rope, Rows
 from stretto.models.blocks.attention import Attention, head_size
 from stretto.models.blocks.columns import by_head
@@ -28,6 +30,10 @@ class _GatedAttention(Attention):
 
 
 def qwen35(source: Source) -> Decoder:
+    return Decoder(source, blocks(source, source.blocks))
+
+
+def blocks(source: Source, numbers: Iterable[int]) -> list[Block]:
     rope = load_rope(source, head_size(source), adjacent=False)
 
     def mixer(block: int) -> Mixer:
@@ -35,8 +41,7 @@ def qwen35(source: Source) -> Decoder:
             return DeltaNet(source, block, together=source.family == "qwen3next")
         return _GatedAttention(source, block, rope)
 
-    blocks = [
+    return [
         Block(source, block, mixer(block), dense_or_experts(source, block), "post_attention_norm")
-        for block in source.blocks
+        for block in numbers
     ]
-    return Decoder(source, blocks)

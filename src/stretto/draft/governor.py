@@ -1,0 +1,186 @@
+"""Chooses the drafters and the tree for each sequence and step, down to none.
+
+A guess is expected to gain the chance of its path, in tokens. The step gets the likeliest guesses
+of all sequences, as many as give the most tokens for the measured time.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+from stretto.core.batch import Span
+from stretto.core.drafting import LOOKUP_TYPES
+from stretto.draft.chances import Chances
+from stretto.draft.costs import MOST_ROWS, Costs
+from stretto.draft.drafter import Ask, Drafter, Reply
+from stretto.draft.merged import Draft, Merged
+from stretto.draft.tree import Tree
+
+_LEAST_GAIN = 1.03  # estimates are not finer than that
+_CLEAR_GAIN = 1.15
+_LEAST_CHANCE = 0.03
+_FIRST_TRIES = 24
+_BESIDE_PROMPTS = 0.5  # the chance that a guess needs when it takes a row from a prompt
+_PROBING_SHARE = 0.01  # of the time, for trying a drafter that has not been paying
+_NO_DRAFT = Draft([], [])
+
+
+@dataclass(eq=False)
+class Writer:
+    """What the governor knows of one reply."""
+
+    reply: Reply
+    chances: dict[Drafter, Chances] = field(default_factory=dict)
+    proposed: list[tuple[Chances, Tree]] = field(default_factory=list)  # for the step under way
+    length: int = 0  # of the reply's tokens when they were proposed
+
+    def settle(self) -> None:
+        """Before the next step: scores what was proposed for the last."""
+        for chances, tree in self.proposed:
+            chances.learn(tree, self.reply.tokens[self.length :])
+        self.proposed.clear()
+        self.length = len(self.reply.tokens)
+
+
+class Turn(NamedTuple):
+    """A reply's part in a step."""
+
+    writer: Writer
+    span: Span
+    depth: int
+
+
+@dataclass
+class _Record:
+    """How a drafter that takes time has been doing, with some number of sequences."""
+
+    speed_up: float = 1.0  # with it, against plain steps
+    tries: int = 0
+    rests_until: int = 0
+
+    def is_due(self, step: int, without: float) -> bool:
+        is_new = self.tries < _FIRST_TRIES and without < _CLEAR_GAIN
+        return is_new or self.speed_up > without * _LEAST_GAIN or step >= self.rests_until
+
+    def note(self, speed_up: float) -> None:
+        self.tries += 1
+        self.speed_up += (speed_up - self.speed_up) * max(1 / self.tries, 0.05)
+
+
+class Governor:
+    def __init__(self, drafters: Sequence[Drafter], weights_read: Callable[[int], float]) -> None:
+        self._drafters, self._weights_read = drafters, weights_read
+        self._chances = {drafter: Chances() for drafter in drafters}
+        automatic = [drafter for drafter in drafters if drafter.name not in LOOKUP_TYPES]
+        self._free = [drafter for drafter in automatic if drafter.is_free]
+        self._costly = [drafter for drafter in automatic if not drafter.is_free]
+        self._costs: dict[int, Costs] = {}
+        self._records: dict[tuple[Drafter, int], _Record] = {}
+        self._step = 0
+
+    def choose(self, turns: Sequence[Turn], rows: int, spans: int, room: int) -> list[Draft]:
+        """`rows` and `spans` are those of the whole step; `room` is how many rows it may gain."""
+        drafts, governed, room = [_NO_DRAFT] * len(turns), [], min(room, MOST_ROWS * len(turns))
+        for index, turn in enumerate(turns):
+            turn.writer.settle()
+            if turn.writer.reply.options.stages is None:
+                governed.append(index)
+            else:
+                drafts[index] = self._as_named(turn, room)
+                room -= len(drafts[index].tokens)
+        if governed and room:
+            costs = self._costs_of(spans) if rows == spans else None
+            chosen = self._governed([turns[i] for i in governed], rows, costs, min(room, MOST_ROWS))
+            for index, draft in zip(governed, chosen, strict=True):
+                drafts[index] = draft
+        return drafts
+
+    def note_step(self, spans: int, extra_rows: int, seconds: float, *, is_typical: bool) -> None:
+        """`seconds` is without the guessing."""
+        self._step += 1
+        if is_typical and extra_rows <= MOST_ROWS:
+            self._costs_of(spans).note(self._step, extra_rows, seconds)
+
+    def finish(self, writer: Writer) -> None:
+        for drafter in self._drafters:
+            drafter.finish(writer.reply)
+
+    def close(self) -> None:
+        for drafter in self._drafters:
+            drafter.close()
+
+    def _as_named(self, turn: Turn, room: int) -> Draft:
+        named = [stage.type for stage in turn.writer.reply.options.stages or ()]
+        given = [each for each in self._free if each.name in ("prediction", "forced")]
+        listed = [each for name in named for each in self._drafters if each.name == name]
+        for drafter in given + listed if room else ():
+            self._ask(drafter, [turn], [merged := Merged()], 0, 0)
+            if merged.chances:
+                return merged.best(room)
+        return _NO_DRAFT
+
+    def _governed(
+        self, turns: list[Turn], rows: int, costs: Costs | None, room: int
+    ) -> list[Draft]:
+        trees = [Merged() for _ in turns]
+        floor = max((costs.ratios[1] - 1) * rows, _LEAST_CHANCE) if costs else _BESIDE_PROMPTS
+        for drafter in self._free:
+            # Even what is not worth a row is asked for, since that is how a drafter is measured.
+            self._ask(drafter, turns, trees, min(floor, 2 * _LEAST_CHANCE) if costs else floor, 0)
+        if not costs:
+            count = sum(chance >= floor for tree in trees for chance in tree.chances)
+            return _shared(trees, min(count, room))
+
+        count, speed_up = _best_count(trees, rows, costs.ratios[: room + 1], 0)
+        for drafter in self._costly if costs.plain_seconds else ():
+            record = self._records.setdefault((drafter, rows), _Record())
+            if record.is_due(self._step, speed_up):
+                start = time.perf_counter()
+                self._ask(drafter, turns, trees, floor, rows / costs.plain_seconds)
+                spent = (time.perf_counter() - start) / costs.plain_seconds
+                count, with_it = _best_count(trees, rows, costs.ratios[: room + 1], spent)
+                if speed_up < _CLEAR_GAIN:  # or it would get the credit for others' guesses
+                    record.note(with_it)
+                record.rests_until = self._step + int(spent / _PROBING_SHARE)
+        return _shared(trees, count)
+
+    def _ask(
+        self, drafter: Drafter, turns: list[Turn], trees: list[Merged], floor: float, pace: float
+    ) -> None:
+        asks = []
+        for writer, span, depth in turns:
+            if not (chances := writer.chances.get(drafter)):
+                chances = writer.chances[drafter] = Chances(self._chances[drafter])
+            asks.append(Ask(writer.reply, span, depth, chances.of, floor, pace))
+        for turn, merged, tree in zip(turns, trees, drafter.propose(asks), strict=True):
+            if tree:
+                chances = turn.writer.chances[drafter]
+                turn.writer.proposed.append((chances, tree))
+                merged.add(tree, chances.of)
+
+    def _costs_of(self, sequences: int) -> Costs:
+        if sequences not in self._costs:
+            self._costs[sequences] = Costs(sequences, self._weights_read)
+        return self._costs[sequences]
+
+
+def _best_count(
+    trees: list[Merged], rows: int, ratios: list[float], spent: float
+) -> tuple[int, float]:
+    """How many guesses to verify, and the speed-up that is expected with `spent` on guessing."""
+    best, most = 0, _LEAST_GAIN / (1 + spent)
+    gains = accumulate(sorted((chance for tree in trees for chance in tree.chances), reverse=True))
+    for count, (gain, ratio) in enumerate(zip(gains, ratios[1:], strict=False), 1):
+        if (speed_up := (1 + gain / rows) / (ratio + spent)) > most:
+            best, most = count, speed_up
+    return best, most if best else 1 / (1 + spent)
+
+
+def _shared(trees: list[Merged], count: int) -> list[Draft]:
+    if not count:
+        return [_NO_DRAFT] * len(trees)
+    ranked = sorted(((c, n) for n, tree in enumerate(trees) for c in tree.chances), reverse=True)
+    owners = [number for _, number in ranked[:count]]
+    return [tree.best(owners.count(number)) for number, tree in enumerate(trees)]

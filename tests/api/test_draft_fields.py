@@ -1,0 +1,27 @@
+"""Drafters with no weights, through the real server."""
+
+from support.models import TINY
+from support.server import serving
+
+PROMPT = {"prompt": "The weir, the weir, the weir", "temperature": 0, "n_predict": 30}
+
+
+def test_fields_files_and_a_prediction(tmp_path):
+    with serving("-m", TINY, "-c", 256, "-t", 1, "-lcd", tmp_path / "counts") as server:
+        plain = server.post("/completion", **PROMPT, speculative={"n_max": 0})
+        assert plain["generation_settings"]["speculative.type"] == "none"
+        assert not plain["timings"].get("draft_n")
+
+        named = {"speculative.type": "suffix"}
+        for _ in range(2):
+            again = server.post("/completion", **PROMPT, **named)
+            assert again["content"] == plain["content"]
+        assert again["timings"]["draft_n_accepted"] > 20
+
+        chat = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0}
+        chat |= {"regex": "(the|a) (weir|pier) is (open|shut)[.]", "speculative.type": "ngram-mod"}
+        first = server.post("/v1/chat/completions", **chat)
+        text = first["choices"][0]["message"]["content"]
+        second = server.post("/v1/chat/completions", **chat, prediction={"content": text})
+        assert second["choices"] == first["choices"]
+    assert (tmp_path / "counts").stat().st_size
