@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -37,7 +36,7 @@ def sample_files(work: Path, part: str) -> list[Path]:
 
 def extract(model: str, work: Path, device: str, deadline: float) -> None:
     """Out of time, it stops early, and the head learns from fewer replies."""
-    target, tokenizer = Target(model, device), transformers.AutoTokenizer.from_pretrained(model)
+    target = Target(model, device)
     for part in "held_out", "training":
         lines = (work / f"{part}.jsonl").read_text().splitlines()
         shutil.rmtree(work / part, ignore_errors=True)
@@ -48,9 +47,7 @@ def extract(model: str, work: Path, device: str, deadline: float) -> None:
                 break
             if len(line["reply"]) < 2:
                 continue
-            prompt = tokenizer.apply_chat_template(
-                line["messages"], add_generation_prompt=True, return_dict=False
-            )
+            prompt = line["prompt"]
             tokens = torch.tensor(prompt + line["reply"])
             # Half precision would overflow: a few values in the residual stream are huge.
             states = (each.to("cpu", torch.bfloat16) for each in target.states(tokens))

@@ -10,8 +10,7 @@ from prompts import own_prompts, prompts_in
 
 log = logging.getLogger(__name__)
 
-# Each stage's share of the time. Each imports its own libraries, so that it can run without the
-# others'.
+# Each stage's share of the time. Its libraries are slow to import, so it does that itself.
 STAGES = {"generate": 0.3, "features": 0.3, "fit": 0.4}
 
 

@@ -44,13 +44,15 @@ def test_a_long_input_is_cut_only_when_asked(server):
 def test_a_cut_keeps_the_task_and_whole_calls_and_seldom_moves():
     model, serving = Chatter(CHATML), SimpleNamespace(defaults={})
     service = SimpleNamespace(chat=model.chat, model=SimpleNamespace(context=2500), serving=serving)
+    service.reply_memory = None
+    asked = SimpleNamespace(service=service, tenant="")
     messages, prompts = [system("The rules"), user("The task")], []
     for n in range(100, 150):
         messages += assistant("", call(str(n), "read", {})), result(str(n), f"result {n}")
-        body = truncated(ChatBody.parse({"messages": messages}), service)
+        body = truncated(ChatBody.parse({"messages": messages}), asked)
         assert [each.content for each in body.messages[:3]] == ["The rules", "The task", ""]
         assert body.messages[-1].content == f"result {n}"
-        assert body.count(service) <= 2500 - 2500 // 8
+        assert body.count(asked) <= 2500 - 2500 // 8
         prompts.append(model.chat.turn(body).text)
     moves = sum(not later.startswith(earlier) for earlier, later in pairwise(prompts))
     assert 0 < moves < 10

@@ -65,6 +65,15 @@ def test_a_file_name_must_be_plain(saving, name):
         assert saving.http.post(route, json={"filename": name}).status_code == 400
 
 
+def test_a_request_takes_the_slot_of_its_conversation_or_the_stalest():
+    def slot(text, more=0):
+        prompt = random_tokens(40, text) + [7] * more
+        return server.post("/completion", prompt=prompt, n_predict=1)["id_slot"]
+
+    with serving("-m", TINY, "-np", 3, "--cache-disk", 0) as server:
+        assert [slot(0), slot(1), slot(0, 5), slot(2), slot(3), slot(2, 9)] == [0, 1, 0, 2, 1, 2]
+
+
 def test_other_mistakes_are_named(saving, server):
     for route, cause in [
         ("/slots/4?action=save", "slot ID"),

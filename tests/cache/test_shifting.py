@@ -69,7 +69,10 @@ def test_a_reply_goes_on_past_the_context_without_reading_again(options, cache_r
         run, rows = service.model.backend.run, []
         service.model.backend.run = lambda batch: rows.extend(batch.spans) or run(batch)
         answer = ask(service, PROMPT[:100], max_tokens=150, n_keep=9, n_discard=40, **options)
-        assert sum(len(span.tokens) for span in rows) == 100 + 149
+        assert (
+            sum(len(span.tokens) for span in rows)
+            == 100 + 149 + answer.usage.drafted - answer.usage.accepted
+        )
         assert (answer.usage.reply_tokens, answer.usage.lossy) == (150, ("context_shift",))
         keep, history = 9 + service.model.tokenizer.adds_bos, PROMPT[:100] + answer.tokens
     with running(shallow) as service:

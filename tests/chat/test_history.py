@@ -224,9 +224,10 @@ def test_a_message_for_each_call_is_one_reply():
 
 @pytest.mark.parametrize("place", ["reasoning", "text", "object", "tool", "messages", "calls"])
 def test_a_hopeless_history_is_refused_before_it_is_rendered(place, monkeypatch):
-    model, long = SimpleNamespace(**vars(vocabulary()) | {"context": 100}), "x" * 200_000
+    model = SimpleNamespace(**vars(vocabulary()) | {"context": 100, "longest_prompt": 99})
+    long = "x" * 200_000
     chat = Chat(model, Prompts(model), ChatSettings(CHATML))
-    monkeypatch.setattr(chat, "_render", pytest.fail)
+    monkeypatch.setattr(chat, "_render", lambda *_: pytest.fail("it was rendered"))
     body = {
         "reasoning": {"messages": [assistant("", reasoning_content=long)]},
         "text": {"messages": [assistant("", call("a", "read", long))]},

@@ -12,7 +12,7 @@ from support.models import TINY
 
 from stretto.core.drafting import DraftOptions, DraftSettings, Stage
 from stretto.draft.tree import ROOT, Evidence, Guess
-from stretto.engine import loop
+from stretto.engine import speculation
 
 NONE = DraftSettings(DraftOptions(stages=()))
 NAMED = DraftSettings(DraftOptions(stages=(Stage("suffix"),)))
@@ -72,7 +72,7 @@ def assert_same_replies(monkeypatch, path, options, draft=NAMED, **settings):
         sequels = [ask(service, turn, max_tokens=1, n_keep=3).bits for turn in turns]
     truths = {tuple(prompt): each.tokens for (prompt, _), each in zip(cases, expected, strict=True)}
     drafter = RandomTrees("suffix" if draft is NAMED else "random", truths)
-    monkeypatch.setattr(loop, "drafters_of", lambda *_: [drafter])
+    monkeypatch.setattr(speculation, "drafters_of", lambda *_: [drafter])
     with running(path, draft=draft, **settings) as service, ThreadPoolExecutor(3) as pool:
         answers = [ask(service, cases[0][0], **cases[0][1])]
         answers += pool.map(lambda case: ask(service, case[0], **case[1]), cases)

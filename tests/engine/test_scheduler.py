@@ -315,19 +315,6 @@ def test_a_checkpoint_that_serves_outlasts_those_that_do_not():
         assert cached == (60 if user > 100 else 0)
 
 
-def test_a_checkpoint_keeps_the_state_of_a_drafter():
-    scheduler, first = Scheduler(Pool(*KINDS["recurrent"]), 1, 512), Sequence([1] * 50, "")
-    scheduler.add(first)
-    while first.pending:
-        (work,) = scheduler.schedule().work
-        first.lease.drafter = b"after %d" % (work.span.start + len(work.span.tokens))
-        scheduler.commit(work)
-    scheduler.remove(first)
-    scheduler.add(second := Sequence([1] * 50, ""))
-    scheduler.schedule()
-    assert second.lease.drafter == b"after 49"
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_prompts_that_arrive_together_compute_their_common_prefix_once(kind):
     scheduler, computed = Scheduler(Pool(*KINDS[kind]), 4, 128), 0

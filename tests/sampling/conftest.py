@@ -73,9 +73,8 @@ def act(service, tokenizer):
             row[tokenizer.encode(fallback)[0]], row[tokenizer.eos] = 5, 2
             row[script[len(tokens) - 1] if len(tokens) <= len(script) else tokenizer.eos] = 10
             ending = generation.advance(Candidates([], [], 10.0), row.copy)
-            if generation.rewind_to is not None:
-                del tokens[generation.rewind_to :]
-                generation.rewind_to = None
+            if generation.must_restart:
+                generation.restart()
         return reply_of([*events, ending])
 
     return act

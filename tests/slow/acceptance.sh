@@ -11,7 +11,5 @@ fi
 mkdir -p build
 [ -e "$model" ] || stretto convert HuggingFaceTB/SmolLM2-135M-Instruct --outfile "$model"
 
-# These need drafters. Those for images skip themselves.
-unbuilt="draft_counts or (speculat and ngram)"
 cd ../shared/acceptance
-PYTHONDONTWRITEBYTECODE=1 pytest -q -p no:cacheprovider --model="$model" -k "not ($unbuilt)" "$@"
+PYTHONDONTWRITEBYTECODE=1 pytest -q -p no:cacheprovider --model="$model" "$@"

@@ -80,11 +80,11 @@ def random_llama(path, formats, *, biases=False):
 
 
 def cpu(network, threads=2, **settings):
-    return CpuBackend(network, EngineSettings(threads=threads, **settings), drafter=network.drafter)
+    return CpuBackend(network, EngineSettings(threads=threads, **settings))
 
 
 def reference(network):
-    return ReferenceBackend(network, network.drafter)
+    return ReferenceBackend(network)
 
 
 def run_alone(backend, tokens, traits=PLAIN, chunk=None):

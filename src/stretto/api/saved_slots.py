@@ -16,8 +16,8 @@ from stretto.api.call import Call
 from stretto.api.errors import status_of
 from stretto.api.wire import HttpError, Json, json_response
 from stretto.cache.slot_file import SlotFileError, is_slot_file
-from stretto.core.replacing import replacing
 from stretto.core.errors import RequestError, StrettoError, UnsupportedError
+from stretto.core.replacing import replacing
 
 _LONGEST_NAME = 255  # bytes
 # What some file system takes for a path, or treats specially. Drafts begin with a dot.

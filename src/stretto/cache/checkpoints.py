@@ -51,7 +51,6 @@ class Checkpoints:
         if nearest:
             self._use(nearest, nearest.weight + 1)
             if nearest.position == lease.computed:
-                lease.drafter = nearest.drafter
                 lease.state = self.states.hold(nearest.number) if self.states else -1
         if self.windows:
             self.windows.resume(lease, nodes)
@@ -87,7 +86,6 @@ class Checkpoints:
                 tail=tail,
                 position=position,
                 pinned=lease.path[first:page],
-                drafter=lease.drafter,
             )
             self.count += 1
             for pinned in checkpoint.pinned:

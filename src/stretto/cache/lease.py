@@ -16,7 +16,6 @@ class Lease:
     expired: int = 0  # how many of the window pages have been given up
     state: int = -1
     next_state: int = -1  # which the step under way writes
-    drafter: bytes = b""  # a drafter's state, which every checkpoint keeps and restores
     marks: list[int] = field(default_factory=list)  # in order: where to take checkpoints
     # (from, to), to be made before the first step if it resumes inside a page
     copy: tuple[int, int] | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stretto.cache.lease import Lease
 from stretto.cache.pool import Pool
-from stretto.cache.tree import Checkpoint, Held, Node, Tokens
+from stretto.cache.tree import Held, Node, Tokens
 from stretto.core.batch import PAGE_TOKENS, Stores, pages_for
 
 
@@ -15,7 +15,7 @@ class Part(IntEnum):
 
     PAGE = 0
     WINDOW = 1
-    CHECKPOINT = 2  # a recurrent state, if the model has one, and then the drafter's
+    CHECKPOINT = 2  # a recurrent state, if the model has one
 
 
 class Piece(NamedTuple):
@@ -28,8 +28,8 @@ class Piece(NamedTuple):
         return self.page * PAGE_TOKENS + len(self.tokens)
 
 
-# Fills the memory with a piece, and gives the bytes that follow it; None if the piece is lost.
-Reader = Callable[[Piece, memoryview], bytes | None]
+# Fills the memory with a piece, and says False if the piece is lost.
+Reader = Callable[[Piece, memoryview], bool]
 
 
 def pieces_of(path: list[Node]) -> dict[Piece, Held]:
@@ -46,8 +46,8 @@ def pieces_of(path: list[Node]) -> dict[Piece, Held]:
     return pieces
 
 
-def contents(stores: Stores, part: Part, held: Held) -> tuple[memoryview, bytes]:
-    return _memory(stores, part, held.number), held.drafter if isinstance(held, Checkpoint) else b""
+def contents(stores: Stores, part: Part, number: int) -> memoryview:
+    return stores[part](number) if number >= 0 else memoryview(bytearray())
 
 
 def load(
@@ -59,11 +59,10 @@ def load(
     """
 
     def fill(piece: Piece, number: int) -> bool:
-        memory = _memory(stores, piece.part, number)
-        if (rest := read(piece, memory)) is None:
+        memory = contents(stores, piece.part, number)
+        if not (is_whole := read(piece, memory)):
             memory[:] = bytes(len(memory))  # a later owner must not find infinities there
-        lease.drafter = rest or b""
-        return rest is not None
+        return is_whole
 
     for piece in pieces:
         if piece.part == Part.PAGE:
@@ -99,7 +98,3 @@ def _load_for_checkpoint(
         lease.window_pages[piece.page] = slots.take()
         return fill(piece, lease.window_pages[piece.page])
     return True
-
-
-def _memory(stores: Stores, part: Part, number: int) -> memoryview:
-    return stores[part](number) if number >= 0 else memoryview(bytearray())

@@ -64,9 +64,9 @@ def write(
 ) -> Iterator[None]:
     """Pauses after each piece. The caller holds the pages; checkpoints may go meanwhile."""
 
-    def record(kind: int, end: int, *content: bytes | memoryview) -> None:
-        head = _RECORD.pack(kind, end, sum(map(len, content)))
-        file.writelines((head, *content, checksum(head, *content)))
+    def record(kind: int, end: int, content: bytes | memoryview = b"") -> None:
+        head = _RECORD.pack(kind, end, len(content))
+        file.writelines((head, content, checksum(head, content)))
 
     file.write(_MAGIC + VERSION.to_bytes(4, "little"))
     record(_HEADER, 0, header.encode())
@@ -74,7 +74,7 @@ def write(
         # The last page may be a longer sequence's. A page can be cut short, but a state cannot.
         end = min(piece.end, len(header.tokens))
         if not held.gone and (end == piece.end or piece.part != Part.CHECKPOINT):
-            record(piece.part, end, *contents(stores, piece.part, held))
+            record(piece.part, end, contents(stores, piece.part, held.number))
             yield
     record(_END, 0)
 
@@ -133,16 +133,12 @@ class Saved:
     def load(self, pool: Pool, lease: Lease) -> Iterator[None]:
         return load(pool, lease, self.stores, self.offsets, self._read)
 
-    def _read(self, piece: Piece, memory: memoryview) -> bytes | None:
+    def _read(self, piece: Piece, memory: memoryview) -> bool:
         """It checks again, as someone may be copying over the file."""
         self.file.seek(self.offsets[piece])
-        if len(head := self.file.read(_RECORD.size)) < _RECORD.size:
-            return None
-        if not 0 <= (extra := _RECORD.unpack(head)[2] - len(memory)) <= _LARGEST_HEADER:
-            return None
+        head = self.file.read(_RECORD.size)
         self.file.readinto(memory)
-        rest = self.file.read(extra)
-        return rest if checksum(head, memory, rest) == self.file.read(CHECKSUM_BYTES) else None
+        return checksum(head, memory) == self.file.read(CHECKSUM_BYTES)
 
 
 def _chunks(file: BufferedIOBase, head: bytes, size: int) -> Iterator[bytes]:

@@ -100,7 +100,6 @@ class Checkpoint(Held):
     tail: Tokens  # what lies between that page and it
     position: int
     pinned: list[Node]
-    drafter: bytes
     weight: int = 0
     floor: int = 0
     ticket: int = -1  # of its current entry in the queue for eviction

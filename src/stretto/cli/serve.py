@@ -37,4 +37,5 @@ def run(given: Given) -> None:
             log.info("listening on %s", " and ".join(urls))
             server.wait()
         except SystemExit:  # SIGTERM; a second one interrupts the draining in turn
+            service.engine.expect_close()
             server.drain(_DRAIN_SECONDS)

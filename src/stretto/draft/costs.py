@@ -11,8 +11,9 @@ _KNOTS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, MOST_ROWS])
 _COVERED = np.clip((np.arange(MOST_ROWS + 1)[:, None] - _KNOTS[:-1]) / np.diff(_KNOTS), 0, 1)
 
 # As variances of logarithms
-_NOISE, _DOUBT, _DRIFT = 0.08**2, 0.08**2, 0.004**2
+_NOISE, _DOUBT, _DRIFT = 0.08**2, 0.12**2, 0.004**2
 _FORGETTING = 0.0005  # towards the prior, each step: what once looked dear is tried again
+_LONGEST_UNCHECKED = 48  # steps with drafts in a row
 _FREE_ROWS = 10  # about as many take as long to multiply as the weights take to arrive
 
 
@@ -33,12 +34,19 @@ class Costs:
         self._prior: NDArray[np.float64] = np.diff(np.log(guessed))
         self._rises, self._covariance = self._prior, np.eye(len(self._prior)) * _DOUBT
         self._previous: tuple[int, int, float] | None = None
-        self._updated = 0
+        self._updated = self._checks = self._unchecked = 0
         self.plain_seconds = 0.0  # of a step without drafts, lately
         self.ratios: list[float] = self._ratios()
 
+    @property
+    def needs_plain_step(self) -> bool:
+        """Steps that all have drafts tell nothing of what those cost. It asks most at first."""
+        return self._unchecked >= min(3 + 2 * self._checks, _LONGEST_UNCHECKED)
+
     def note(self, step: int, rows: int, seconds: float) -> None:
         previous, self._previous = self._previous, (step, rows, seconds)
+        self._checks += bool(self._unchecked and not rows)
+        self._unchecked = self._unchecked + 1 if rows else 0
         plain = seconds / self.ratios[rows]
         self.plain_seconds += (plain - self.plain_seconds) * (0.1 if self.plain_seconds else 1)
         is_pair = previous and previous[0] == step - 1 and previous[1] != rows
@@ -56,9 +64,11 @@ class Costs:
         spread = self._covariance @ between
         variance = between @ spread + _NOISE
         bound = 2 * variance**0.5  # a step that was interrupted must not count for much
-        surprise = min(max(measured - between @ self._rises, -bound), bound)
-        self._rises = np.maximum(self._rises + spread * surprise / variance, 0.002)
-        self._covariance -= np.outer(spread, spread) / variance
+        surprise = measured - between @ self._rises
+        if abs(surprise) < bound:
+            self._covariance -= np.outer(spread, spread) / variance
+        correction = spread * min(max(surprise, -bound), bound) / variance
+        self._rises = np.maximum(self._rises + correction, 0.002)
 
     def _ratios(self) -> list[float]:
         ratios: list[float] = np.exp(_COVERED @ self._rises).tolist()

@@ -133,6 +133,8 @@ class Governor:
             count = sum(chance >= floor for tree in trees for chance in tree.chances)
             return _shared(trees, min(count, room))
 
+        if costs.needs_plain_step:
+            return _shared(trees, 0)
         count, speed_up = _best_count(trees, rows, costs.ratios[: room + 1], 0)
         for drafter in self._costly if costs.plain_seconds else ():
             record = self._records.setdefault((drafter, rows), _Record())

@@ -1,29 +1,22 @@
 """The drafters with weights: one token a step, or a block of them at once."""
 
 import heapq
-import math
 import time
 from collections.abc import Sequence
 from itertools import count
-
-import numpy as np
 
 from stretto.backends.ops import Backend
 from stretto.cache.slots import Slots
 from stretto.core.batch import Candidates, Span
 from stretto.core.drafting import Stage
 from stretto.draft.drafter import Ask, Reply
-from stretto.draft.tree import ROOT, Evidence, Guess, Tree, chain
+from stretto.draft.ranking import Ranked, ranked
+from stretto.draft.tree import ROOT, Guess, Tree, chain
 from stretto.models.drafters.network import DraftNetwork
-from stretto.sampling import noise
-from stretto.sampling.shaping import COLDEST
 
-_CANDIDATES = 12
-_MOST_SIBLINGS = 4
+_CANDIDATES = 16
 _USUAL_LENGTH = 3  # of a chain that was asked for by name
 _MOST_GUESSES = 48
-
-Ranked = list[tuple[int, Evidence]]
 
 
 class NetworkDrafter:
@@ -71,15 +64,15 @@ class NetworkDrafter:
                 self._step_seconds += (time.perf_counter() - start - self._step_seconds) / 8
                 for (index, (span, path)), row in zip(list(going.items()), rows, strict=True):
                     ask, own = asks[index], levels[index]
-                    own.append(ranked := self._ranked(row, ask.reply, len(own)))
-                    chance = ask.chance(ranked[0][1]) if ranked else 0
+                    own.append(level := self._ranked(row, ask.reply, len(own)))
+                    chance = ask.chance(level[0][1]) if level else 0
                     self._best_chance += (chance - self._best_chance) / 64
-                    if not ranked or not self._goes_on(ask, len(own), path * chance, len(rows)):
+                    if not level or not self._goes_on(ask, len(own), path * chance, len(rows)):
                         del going[index]
                         continue
                     other = spares[index] if len(own) % 2 else ask.span.new_state
                     span = span._replace(
-                        tokens=[ranked[0][0]],
+                        tokens=[level[0][0]],
                         start=span.start + 1,
                         old_state=span.new_state,
                         new_state=other,
@@ -99,35 +92,20 @@ class NetworkDrafter:
         return length < ask.depth and path * self._best_chance > forgone
 
     def _ranked(self, row: Candidates, reply: Reply, ahead: int) -> Ranked:
-        """As the target would draw them: with its temperature and its noise."""
-        ids = [self._tokens[id_] for id_ in row.tokens] if self._tokens else row.tokens
-        settings, scores = reply.sampling, [logit - row.logits[0] for logit in row.logits]
-        if is_drawn := settings.temperature >= COLDEST:
-            index = len(reply.tokens) - reply.prompt_tokens + ahead
-            noises = noise.gumbel(settings.seed, index, np.array(ids)).tolist()
-            scores = [s / settings.temperature + n for s, n in zip(scores, noises, strict=True)]
-        if not (ids and all(map(math.isfinite, scores))):
-            return []
-        pairs = sorted(zip(scores, ids, strict=True), reverse=True)
-        weights = [math.exp(score - pairs[0][0]) for score, _ in pairs]
-        listed = sum(math.exp(logit - row.log_total) for logit in row.logits)
-        shares = [weight / sum(weights) * listed for weight in weights[:_MOST_SIBLINGS]]
-        return [
-            (token, Evidence((is_drawn, min(rank, 2), band), (band + 0.5) ** 2 / 100))
-            for rank, ((_, token), share) in enumerate(zip(pairs, shares, strict=False))
-            if token < self._vocabulary
-            for band in [min(int(share**0.5 * 10), 9)]
-        ]
+        if self._tokens:
+            row = row._replace(tokens=[self._tokens[id_] for id_ in row.tokens])
+        guesses = ranked(row, reply.sampling, len(reply.tokens) - reply.prompt_tokens + ahead)
+        return [guess for guess in guesses if guess[0] < self._vocabulary]
 
     def _tree(self, ask: Ask, levels: list[Ranked]) -> Tree:
         stage = self._stage(ask.reply)
         if ask.reply.options.stages is None:
             return _best_first(ask, levels, independent=bool(self._block))
         best = []
-        for ranked in levels[: stage.n_max]:
-            if not ranked or ranked[0][1].prior < (stage.p_min or 0):
+        for level in levels[: stage.n_max]:
+            if not level or level[0][1].prior < (stage.p_min or 0):
                 break
-            best.append(ranked[0])
+            best.append(level[0])
         return chain(best) if len(best) >= (stage.n_min or 0) else []
 
     def _stage(self, reply: Reply) -> Stage:

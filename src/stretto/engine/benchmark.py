@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from stretto.backends.cpu.backend import CpuBackend
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
+from stretto.core.drafting import DraftOptions
 from stretto.core.errors import UnsupportedError
 from stretto.core.machine import available_memory
 from stretto.core.settings import SamplingSettings
@@ -74,7 +75,7 @@ def _measure(
 ) -> Measurement:
     backend = model.backend
     assert isinstance(backend, CpuBackend)
-    loop = StepLoop(model, tiers, drafters=[])
+    loop = StepLoop(model, tiers)
     generations = [_generation(model, workload, user) for user in range(workload.users)]
     sequences = [generation.sequence for generation in generations]
     for generation in generations:
@@ -115,5 +116,6 @@ def _generation(model: Model, workload: Workload, user: int) -> Generation:
         SamplingSettings(ignore_eos=True),
         max_tokens=workload.reply_tokens + 1,
         cache_prompt=workload.reply_tokens > 0,
+        drafting=DraftOptions(stages=()),
     )
     return Generation(request, sink, model)

@@ -97,6 +97,10 @@ class Engine:
         self.check_embedding(request)
         return self._start(Embedding(request, sink, self._model, turn))
 
+    def expect_close(self) -> None:
+        """From now on the cache is saved at once, even if that slows the steps."""
+        self._tiers.is_hurried = True
+
     def close(self) -> None:
         """End all requests with an error, once the current step is over; then save the cache."""
         self._refuse_more()

@@ -6,7 +6,6 @@ from functools import partial
 
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
-from stretto.draft.drafter import Drafter
 from stretto.engine.embedding import Embedding
 from stretto.engine.errand import Errand
 from stretto.engine.generation import Generation
@@ -15,7 +14,7 @@ from stretto.engine.model import Model
 from stretto.engine.reading import Reading
 from stretto.engine.scheduler import Scheduler, Work
 from stretto.engine.sequence import Sequence
-from stretto.engine.speculation import Speculation, drafters_of, verify
+from stretto.engine.speculation import Speculation, verify
 from stretto.engine.status import Status
 from stretto.engine.tiers import Tiers
 
@@ -25,8 +24,9 @@ _TRANSFER_SECONDS = 0.025  # of a file's pieces between two steps
 
 
 class StepLoop:
-    def __init__(self, model: Model, tiers: Tiers, drafters: list[Drafter] | None = None) -> None:
-        self._backend, self._tiers, self.status = model.backend, tiers, Status(model.tokenizer)
+    def __init__(self, model: Model, tiers: Tiers) -> None:
+        self._backend, self._tiers = model.backend, tiers
+        self.status = Status(model.tokenizer, model.settings.parallel)
         self.scheduler = Scheduler(
             tiers.pool,
             model.settings.parallel,
@@ -34,8 +34,7 @@ class StepLoop:
             causal=model.layout.causal,
             grouping=model.grouping,
         )
-        drafters = drafters_of(model, self.scheduler) if drafters is None else drafters
-        self._speculation = Speculation(model, self.scheduler, drafters)
+        self._speculation = Speculation(model, self.scheduler)
         self._jobs: dict[Sequence, Job] = {}
         self._readings: dict[Sequence, Reading] = {}
         self._after: dict[Sequence, list[Callable[[], None]]] = {}
@@ -45,12 +44,12 @@ class StepLoop:
         return bool(self._jobs)
 
     def add(self, job: Job) -> None:
-        self._jobs[job.sequence] = job
-        if isinstance(job, Generation) and (
-            job.request.reports_progress or job.request.scores_prompt
-        ):
-            self._readings[job.sequence] = Reading(job)
-        self.scheduler.add(job.sequence)
+        self._jobs[sequence := job.sequence] = job
+        if isinstance(job, Generation):
+            sequence.preferred_slots = self.status.slots_for(job.request.tenant, sequence.tokens)
+            if job.request.reports_progress or job.request.scores_prompt:
+                self._readings[sequence] = Reading(job)
+        self.scheduler.add(sequence)
 
     def when_idle(self, slot: int, action: Callable[[], None]) -> None:
         """As soon as the first request that has that slot, or waits for it, has ended."""
@@ -126,6 +125,7 @@ class StepLoop:
             if len(work) == 1:
                 self._fail(jobs[0], error)
             else:  # alone, only the request that is at fault will fail
+                self._backend.run(Batch((), copies, window_copies))
                 for item in work:
                     self._run([item])
             return

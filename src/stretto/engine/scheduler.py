@@ -1,7 +1,7 @@
 """Decides which tokens each step computes. It sees only integers."""
 
 from bisect import bisect_left, insort
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -131,7 +131,8 @@ class Scheduler:
                 index, followers = index + 1, followers + 1
                 continue
             if sequence.slot < 0 or sequence.slot in taken:
-                sequence.slot = next(slot for slot in count() if slot not in taken)
+                slots = chain(sequence.preferred_slots, count())
+                sequence.slot = next(slot for slot in slots if slot not in taken)
             self.running.append(self.waiting.pop(index))
             self._round = max(self._round, sequence.place[0])
             admitted += [] if sequence.transfer else [sequence]

@@ -40,6 +40,7 @@ class Sequence:
     turn: int = 0  # how many sequences of the same call come before it
     slot: int = -1  # the latest that it had
     pinned: bool = False  # it waits for that slot
+    preferred_slots: tuple[int, ...] = ()
     marks: tuple[int, ...] = ()  # where later prompts are likely to branch off
     source: Source | None = None
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions

@@ -30,7 +30,8 @@ def drafters_of(model: Model, scheduler: Scheduler) -> list[Drafter]:
 
 
 class Speculation:
-    def __init__(self, model: Model, scheduler: Scheduler, drafters: list[Drafter]) -> None:
+    def __init__(self, model: Model, scheduler: Scheduler) -> None:
+        drafters = drafters_of(model, scheduler)
         self._scheduler, self._batch = scheduler, model.settings.batch
         self.governor = Governor(drafters, model.weights_read)
         self._is_on = bool(drafters)

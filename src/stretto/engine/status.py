@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from itertools import count, zip_longest
 from typing import NamedTuple
 
-from stretto.cache.tree import Scope
+from stretto.cache.tree import Scope, common_length
 from stretto.engine.departure import Departure, departure
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Request
 from stretto.weights.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+_LEAST_SIMILARITY = 0.1  # the share of a prompt that a slot must have, as in llama-server
 
 
 class SlotReport(NamedTuple):
@@ -59,9 +61,10 @@ class Totals:
 
 
 class Status:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, slots: int) -> None:
+        self._slots = slots
         self.totals, self._tokenizer, self._tasks = Totals(), tokenizer, count()
-        self.contents: dict[tuple[str, int], SlotContents] = {}  # by tenant and slot
+        self.contents: dict[tuple[str, int], SlotContents] = {}  # by tenant and slot, oldest first
         self._running: dict[Generation, tuple[int, Departure | None]] = {}
         self._finished: dict[tuple[str, int], SlotReport] = {}
 
@@ -85,13 +88,14 @@ class Status:
             return
         report, usage, totals = _report(generation, *begun), generation.usage(), self.totals
         request, sequence = generation.request, generation.sequence
-        self._finished[request.tenant, sequence.slot] = report._replace(running=False)
-        self.contents[request.tenant, sequence.slot] = SlotContents(
+        contents = SlotContents(
             Scope(request.tenant, sequence.traits.numerics, sequence.lossy),
             sequence.tokens[: sequence.computed],
             (*sequence.marks, generation.prompt_tokens - 1),
             request.cache_prompt,
         )
+        self.replace(request.tenant, sequence.slot, contents)
+        self._finished[request.tenant, sequence.slot] = report._replace(running=False)
         totals.prompt_tokens += max(report.computed - report.cached, 0)
         totals.longest = max(totals.longest, report.computed + report.written)
         totals.prompt_seconds += max(usage.prompt_seconds, 0)
@@ -104,6 +108,17 @@ class Status:
         self.contents.pop((tenant, slot), None)
         if contents:
             self.contents[tenant, slot] = contents
+
+    def slots_for(self, tenant: str, prompt: list[int]) -> tuple[int, ...]:
+        """Those that are like the prompt, then the empty ones, then the least recently used."""
+        shared = {
+            slot: common_length(contents.tokens, prompt)
+            for (owner, slot), contents in self.contents.items()
+            if owner == tenant
+        }
+        similar = (slot for slot in shared if shared[slot] > _LEAST_SIMILARITY * len(prompt))
+        empty = (slot for slot in range(self._slots) if slot not in shared)
+        return *sorted(similar, key=lambda slot: -shared[slot]), *empty, *shared
 
     def slots(self, tenant: str | None) -> dict[int, SlotReport]:
         """What is running, whoever's it is; and in the other slots, that tenant's last request."""

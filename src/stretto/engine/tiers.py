@@ -27,6 +27,7 @@ class Tiers:
         folder = cache_folder(settings.cache_dir) if is_on and stores else None
         self.identity = Identity(model, folder)
         self.disk: DiskTier | None = None
+        self.is_hurried = False  # the process may be killed soon
         if folder and stores:
             self.disk = DiskTier(
                 folder,
@@ -58,7 +59,7 @@ class Tiers:
         """Before a step and before a rest: brings what is idle within its limit."""
         is_within = self.pool.trim()
         if self.disk:
-            self.disk.writer.give_way(busy and is_within)
+            self.disk.writer.give_way(busy and is_within and not self.is_hurried)
 
     def close(self) -> None:
         if self.disk:

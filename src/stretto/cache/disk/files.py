@@ -48,17 +48,14 @@ class Files:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def read(self, key: bytes, memory: memoryview) -> bytes | None:
+    def read(self, key: bytes, memory: memoryview) -> bool:
         """Like a `Reader`."""
         with suppress(OSError), self._path(key).open("rb") as file:
-            stated, filled, rest = file.read(CHECKSUM_BYTES), file.readinto(memory), file.read()
-            if filled == len(memory) and stated == checksum(key, memory, rest):
-                return rest
-        return None
+            stated, filled = file.read(CHECKSUM_BYTES), file.readinto(memory)
+            return filled == len(memory) and stated == checksum(key, memory)
+        return False
 
-    def write(
-        self, key: bytes, content: tuple[memoryview, bytes], is_valid: Callable[[], bool]
-    ) -> bool:
+    def write(self, key: bytes, content: memoryview, is_valid: Callable[[], bool]) -> bool:
         """False if the content did not stay valid. Another process may be writing the same."""
         path = self._path(key)
         path.parent.mkdir(0o700, exist_ok=True)
@@ -68,7 +65,7 @@ class Files:
             if not (draft.exists() and os.path.samestat(draft.stat(), os.fstat(file.fileno()))):
                 return path.exists()  # the other has finished while this one waited
             file.truncate()
-            file.writelines((checksum(key, *content), *content))
+            file.writelines((checksum(key, content), content))
             file.flush()
             if not is_valid():
                 return False

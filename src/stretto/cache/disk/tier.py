@@ -77,23 +77,22 @@ class DiskTier:
             lambda index: erase(index, self._root_of(scope), tokens), scrub=True
         )
 
-    def read(self, key: bytes, memory: memoryview) -> bytes | None:
+    def read(self, key: bytes, memory: memoryview) -> bool:
         start = time.perf_counter()
-        if (rest := self._index.files.read(key, memory)) is None:
+        if not (is_whole := self._index.files.read(key, memory)):
             self.writer.change(lambda index: index.remove([key]))
         else:
             self.pace.note_reading(len(memory), time.perf_counter() - start)
-        return rest
+        return is_whole
 
-    def read_successor(self, parent: bytes, piece: Piece, memory: memoryview) -> bytes | None:
+    def read_successor(self, parent: bytes, piece: Piece, memory: memoryview) -> bool:
         """A partly filled page may have been replaced by a longer one since it was found."""
         try:
             with self._index.reading():
                 keys = self._index.successors(parent, piece.part, piece.tokens)
         except DiskError:
-            return None
-        read = (self._index.files.read(key, memory) for key in keys)
-        return next((rest for rest in read if rest is not None), None)
+            return False
+        return any(self._index.files.read(key, memory) for key in keys)
 
     def close(self) -> None:
         self._index.close()
@@ -123,9 +122,9 @@ class Found:
     def load(self, pool: Pool, lease: Lease) -> Iterator[None]:
         return load(pool, lease, self.tier.stores, self.keys, self._read)
 
-    def _read(self, piece: Piece, memory: memoryview) -> bytes | None:
-        rest = self.tier.read(self.keys[piece], memory)
-        if rest is None and piece.part != Part.CHECKPOINT:
-            parent = parents_of(self.root, self.tokens, piece.page * PAGE_TOKENS)[-1]
-            return self.tier.read_successor(parent, piece, memory)
-        return rest
+    def _read(self, piece: Piece, memory: memoryview) -> bool:
+        is_whole = self.tier.read(self.keys[piece], memory)
+        if is_whole or piece.part == Part.CHECKPOINT:
+            return is_whole
+        parent = parents_of(self.root, self.tokens, piece.page * PAGE_TOKENS)[-1]
+        return self.tier.read_successor(parent, piece, memory)

@@ -150,8 +150,8 @@ class Writer:
         if self._budget < 0:
             self._fit_budget()
         index, (part, _, tokens) = self._index, entry.piece
-        content = contents(self._stores, part, held)
-        size = room_for(sum(map(len, content)))
+        content = contents(self._stores, part, held.number)
+        size = room_for(len(content))
         text = self._labels.text(tokens) if part == Part.PAGE else ""
         with index.writing():
             if index.touch(entry) or not index.reserve(

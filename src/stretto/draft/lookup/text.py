@@ -163,6 +163,6 @@ def _linked(heads: NDArray[np.int32], packed: NDArray[Any], first: int) -> NDArr
     place, earlier = offset.astype(np.int32) + first, heads.take(slot)
     earlier[1:] += (place[:-1] - earlier[1:]) * (slot[1:] == slot[:-1])  # without branches
     heads[slot] = place  # of several for one slot, the last stays
-    links = np.empty_like(place)
+    links: NDArray[np.int32] = np.empty_like(place)
     links[offset] = earlier
     return links

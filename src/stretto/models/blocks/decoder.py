@@ -79,7 +79,7 @@ class Decoder:
             yield (x := self._steered(ops, x, block))
 
     def tapped(self, ops: Ops[Rows], blocks: Sequence[int]) -> tuple[Rows, list[Rows]]:
-        """The logits; and all rows of what enters those blocks, or for one past the last, leaves."""
+        """The logits, and all rows that enter those blocks. One past the last is the norm."""
         residuals = list(self.residuals(ops, whole=max(blocks) > self.last_whole))
         return self.logits(ops, ops.output_rows(residuals[-1])), [residuals[at] for at in blocks]
 

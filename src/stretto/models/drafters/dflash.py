@@ -26,11 +26,8 @@ class DFlash(DraftNetwork):
         self._mix = source.projection("fc", source.width, len(self._taps) * target.width)
         self._norms = [rms_norm(source, name) for name in ("enc.output_norm", "output_norm")]
         self._vocabulary = Vocabulary(source, target, decoder, ("token_embd", "output"))
-        if (
-            not 0
-            <= (mask := source.file.get("tokenizer.ggml.mask_token_id", int))
-            < target.vocabulary
-        ):
+        mask = source.file.get("tokenizer.ggml.mask_token_id", int)
+        if not 0 <= mask < target.vocabulary:
             raise misfit(source, target, f"its mask, token {mask}, is outside the vocabulary")
         if (length := source.count("block_size", 16)) < 2:
             raise source.file.corrupt(f"its block has {length} token")

@@ -29,11 +29,8 @@ class Eagle3(DraftNetwork):
         super().__init__(source, decoder)
         count, width, size = len(target.blocks), source.width, head_size(source)
         self._taps = target_blocks(source, target, [2, count // 2, count - 3])
-        self._width, self._target_width, joined = (
-            width,
-            target.width,
-            len(self._taps) * target.width,
-        )
+        self._width, self._target_width = width, target.width
+        joined = len(self._taps) * target.width
         self._mix, self._mix_norm = source.projection("fc", width, joined), None
         if source.flag("norm_before_fc", default=False):
             self._mix_norm = rms_norm(source, "enc.output_norm", joined)
@@ -49,9 +46,8 @@ class Eagle3(DraftNetwork):
         if ids := source.optional("d2t", self._vocabulary.size):
             if ids.format.name not in ("I64", "I32"):
                 raise ids.unsupported()
-            self.tokens = np.frombuffer(
-                ids.data.tobytes(), f"<i{int(ids.format.name[1:]) // 8}"
-            ).tolist()
+            kind = np.int64 if ids.format.name == "I64" else np.int32
+            self.tokens = np.frombuffer(ids.data.tobytes(), kind).tolist()
             if not 0 <= min(self.tokens) <= max(self.tokens) < target.vocabulary:
                 raise misfit(source, target, "its tokens are outside the vocabulary")
 
@@ -73,6 +69,5 @@ class Eagle3(DraftNetwork):
         """That of attention, and the residual."""
         feature = ops.previous(fresh, self._features, self._width)
         normed = list(map(ops.normalize, (self._vocabulary.embed(ops), feature), self._norms))
-        return side_by_side(ops, normed, self._width), normed[
-            1
-        ] if self._norms_residual else feature
+        residual = normed[1] if self._norms_residual else feature
+        return side_by_side(ops, normed, self._width), residual

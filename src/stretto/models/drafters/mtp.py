@@ -31,10 +31,8 @@ class Mtp(DraftNetwork):
         name, self._width = f"blk.{_number(source)}.nextn", source.width
         if source.width != target.width:
             raise misfit(source, target, f"its width is {source.width}, not {target.width}")
-        (self._block,), self._end = (
-            _BLOCKS[source.family](source, [_number(source)]),
-            len(target.blocks),
-        )
+        (self._block,) = _BLOCKS[source.family](source, [_number(source)])
+        self._end = len(target.blocks)
         self._join = source.projection(f"{name}.eh_proj", source.width, 2 * source.width)
         self._norms = [rms_norm(source, f"{name}.{part}") for part in ("enorm", "hnorm")]
         own = f"{name}.shared_head_norm"
