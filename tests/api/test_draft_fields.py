@@ -25,3 +25,16 @@ def test_fields_files_and_a_prediction(tmp_path):
         second = server.post("/v1/chat/completions", **chat, prediction={"content": text})
         assert second["choices"] == first["choices"]
     assert (tmp_path / "counts").stat().st_size
+
+
+def test_a_prediction_is_drafted_and_counted():
+    with serving("-m", TINY, "--metrics", "--spec-type", "ngram-mod") as server:
+        body = {"prompt": "Once", "n_predict": 40, "temperature": 0, "grammar": "root ::= [a-z ]+"}
+        plain = server.post("/completion", **body, speculative={"type": "none"})
+        fast = server.post("/completion", **body, prediction=plain["content"])
+        metrics = server.http.get("/metrics").text
+    drafted, accepted = (fast["timings"][key] for key in ("draft_n", "draft_n_accepted"))
+    assert fast["content"] == plain["content"] and "draft_n" not in plain["timings"]
+    assert 0 < accepted <= drafted
+    assert f"spec_decode_num_draft_tokens_total {drafted}\n" in metrics
+    assert f"spec_decode_num_accepted_tokens_total {accepted}\n" in metrics

@@ -110,6 +110,37 @@ def test_what_a_drafter_keeps_of_accepted_rows_is_what_it_keeps_of_a_prompt(name
     assert answer.cached == 89 and np.array_equal(rows, unbroken)
 
 
+def test_luceboxs_file_gives_the_same_logits(tmp_path):
+    file, family = ModelFile.open(heads.head(name := "qwen3-dflash")), "qwen35-dflash-draft"
+    keys = dict(file.metadata)
+    own = {
+        "block_size": keys.pop("dflash.block_size"),
+        "mask_token_id": keys.pop("tokenizer.ggml.mask_token_id"),
+        "target_layer_ids": [layer - 1 for layer in keys.pop("dflash.target_layers")],
+    }
+    keys = {key.replace("dflash", family): value for key, value in keys.items()}
+    keys |= {f"{family}.dflash.{key}": value for key, value in own.items()}
+    tensors = {name: tensor.to_floats() for name, tensor in file.tensors.items()}
+    tensors["dflash.fc.weight"] = tensors.pop("fc.weight")
+    tensors["dflash.hidden_norm.weight"] = tensors.pop("enc.output_norm.weight")
+    path = write_gguf(tmp_path / "head.gguf", keys | {"general.architecture": family}, tensors)
+    *prompt, last = (arrays := heads.expected(name))["tokens"].tolist()
+    with running(heads.target(name), draft=drafting("dflash", path)) as service:
+        rows, _ = draft_logits(service, prompt, logit_bias=[[last, 100]])
+    assert distance(rows[:7], arrays["logits"]) < KERNELS
+
+
+def test_an_mtp_head_may_have_a_file_to_itself(tmp_path):
+    file, arrays = ModelFile.open(heads.target("qwen35-mtp")), heads.expected("qwen35-mtp")
+    block = f"blk.{file.metadata['qwen35.block_count'] - 1}."
+    own = {name: t.to_floats() for name, t in file.tensors.items() if name.startswith(block)}
+    path = write_gguf(tmp_path / "mtp-head.gguf", file.metadata, own)
+    *prompt, last = arrays["tokens"].tolist()
+    with running(converted("qwen35"), draft=drafting("mtp", path)) as service:
+        rows, _ = draft_logits(service, prompt, logit_bias=[[last, 100]])
+    assert distance(rows[:3], arrays["logits"]) < KERNELS
+
+
 CASES = [
     (random_tokens(90), {"temperature": 0}),
     ([*random_tokens(90)[:70], 3], {"temperature": 1.2}),

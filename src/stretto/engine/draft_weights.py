@@ -6,6 +6,7 @@ from stretto.core.drafting import HEAD_TYPES, DraftSettings
 from stretto.core.errors import ModelError
 from stretto.models import FAMILIES, Wiring
 from stretto.models.blocks.decoder import Decoder
+from stretto.models.drafters import lucebox
 from stretto.models.drafters.dflash import DFlash
 from stretto.models.drafters.eagle3 import Eagle3
 from stretto.models.drafters.model import DraftModel
@@ -41,6 +42,8 @@ def with_drafter(wiring: Wiring, settings: DraftSettings) -> Wiring:
 
 
 def _from_file(source: Source, target: Source, decoder: Decoder) -> DraftNetwork:
+    if source.family in lucebox.FAMILIES:
+        source = Source(lucebox.as_dflash(source, target), target.context, drafts=True)
     check_vocabulary(source, target)
     if has_mtp(source) and not source.holds("blk.0.attn_norm.weight"):
         return Mtp(source, target, decoder)

@@ -1,7 +1,7 @@
 """The usual shape of a language model: embeddings, blocks, a norm and the output head."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from stretto.backends.ops import Ops, Rope, Rows
 from stretto.models.blocks.attention import Attention, local_blocks, sliding_window
@@ -18,6 +18,11 @@ class Mixer(Protocol):
     output: Projection
 
     def __call__(self, ops: Ops[Rows], x: Rows) -> Rows: ...
+
+
+@runtime_checkable
+class _Paged(Protocol):
+    def store(self, ops: Ops[Rows], x: Rows) -> None: ...
 
 
 class Layer(Protocol):
@@ -48,7 +53,7 @@ class Block:
 
     def store(self, ops: Ops[Rows], x: Rows) -> None:
         """Only leaves the keys and values."""
-        assert isinstance(self._mixer, Attention)
+        assert isinstance(self._mixer, _Paged)
         self._mixer.store(ops, ops.normalize(x, self._norms[0]))
 
 

@@ -4,7 +4,7 @@ from stretto.backends.ops import Ops, PagedLayer, Rows
 from stretto.models.blocks.decoder import Decoder
 from stretto.models.blocks.norms import rms_norm
 from stretto.models.drafters.network import DraftNetwork, Vocabulary, misfit, side_by_side
-from stretto.models.families import glm4_moe, qwen35
+from stretto.models.families import deepseek, glm4_moe, qwen35
 from stretto.models.source import Source
 
 _BLOCKS = {
@@ -12,6 +12,7 @@ _BLOCKS = {
     "qwen35moe": qwen35.blocks,
     "qwen3next": qwen35.blocks,
     "glm4moe": glm4_moe.blocks,
+    "deepseek2": deepseek.blocks,
 }
 
 

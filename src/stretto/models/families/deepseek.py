@@ -1,5 +1,6 @@
 """DeepSeek-V2 and V3: attention whose keys and values come from one small latent vector."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -74,18 +75,22 @@ class _LatentAttention:
         if self._query_up:
             q = self._query_up(ops, ops.normalize(q, self._query_norm))
         q, q_turned = (ops.columns([q], columns) for columns in self._query_columns)
-        q_turned, k_turned = ops.rotate(q_turned, self._rope), ops.rotate(k_turned, self._rope)
-        latent = ops.normalize(latent, self._latent_norm)
-
+        q_turned, fresh = ops.rotate(q_turned, self._rope), self._kept(ops, latent, k_turned)
         heads, layer, turned = self._heads, self._layer, self._rope.head_size
         if self._absorbed:
             q = self._head_by_head(ops, q, self._keys)
-            fresh = ops.columns([latent, k_turned], np.arange(layer.key_size)), latent
-        else:
-            fresh = self._whole_keys_and_values(ops, self._keys(ops, latent), k_turned)
         q = ops.columns([q, q_turned], joined_by_head(heads, layer.key_size - turned, turned))
         read = ops.attend(ops.rotate(q, self._growth), fresh, layer, self._scale)
         return self._head_by_head(ops, read, self._values) if self._absorbed else read
+
+    def store(self, ops: Ops[Rows], x: Rows) -> None:
+        ops.store(*self._kept(ops, *project(ops, x, *self._latent)), self._layer)
+
+    def _kept(self, ops: Ops[Rows], latent: Rows, turned: Rows) -> tuple[Rows, Rows]:
+        turned, latent = ops.rotate(turned, self._rope), ops.normalize(latent, self._latent_norm)
+        if self._absorbed:
+            return ops.columns([latent, turned], np.arange(self._layer.key_size)), latent
+        return self._whole_keys_and_values(ops, self._keys(ops, latent), turned)
 
     def _head_by_head(self, ops: Ops[Rows], x: Rows, projection: Projection) -> Rows:
         return ops.join_heads(projection(ops, ops.split_heads(x, self._heads)), self._heads)
@@ -98,17 +103,20 @@ class _LatentAttention:
 
 
 def deepseek(source: Source) -> Decoder:
+    return Decoder(source, blocks(source, source.blocks))
+
+
+def blocks(source: Source, numbers: Iterable[int]) -> list[Block]:
     rope = load_rope(source, source.count("rope.dimension_count"), adjacent=True)
     if yarn_log_multiplier(source):  # YaRN's gain is then in the scale of the scores
         rope = replace(rope, magnitude=stated_yarn_magnitude(source) or 1.0)
     sigmoid = source.holds(f"blk.{source.blocks[-1]}.exp_probs_b.bias")  # unless the file says
-    blocks = [
+    return [
         Block(
             source,
             block,
             _LatentAttention(source, block, rope),
             dense_or_experts(source, block, sigmoid=sigmoid, normalized=False),
         )
-        for block in source.blocks
+        for block in numbers
     ]
-    return Decoder(source, blocks)
