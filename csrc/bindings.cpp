@@ -23,6 +23,8 @@ namespace {
 using FloatRows = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using WeightArray = nb::ndarray<const uint8_t, nb::ndim<3>, nb::device::cpu>;  // group, row, byte
 using ByteRows = nb::ndarray<nb::numpy, uint8_t, nb::ndim<2>>;
+template <class Element>
+using Table = nb::ndarray<const Element, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Copies = std::vector<std::pair<int, int>>;
 
 // Reads the fields of a Python tuple, in their order.
@@ -51,8 +53,31 @@ void add_tree(Span tree, const std::vector<int>& parents, std::vector<Span>& spa
   }
 }
 
+// Without a conversion, so that the data is the caller's own. Null for None.
+template <class Element>
+const Element* table_of(nb::handle array, size_t rows, size_t columns) {
+  if (array.is_none()) return nullptr;
+  const auto table = nb::cast<Table<Element>>(array, false);
+  require(table.shape(0) == rows && table.shape(1) == columns, "a given array has the wrong shape");
+  return table.data();
+}
+
+void add_given(nb::tuple fields, Span& span) {
+  Given& given = span.given;
+  given.width = int(nb::cast<Table<float>>(fields[0], false).shape(1));
+  given.values = table_of<float>(fields[0], std::ranges::count(span.tokens, kGiven), given.width);
+  given.places = table_of<int>(fields[1], span.size(), 3);
+  given.sights = table_of<int>(fields[2], span.size(), 2);
+  for (int i = 0; given.sights && i < span.size(); i++) {
+    const int *own = given.sights + 2 * i, *before = i ? own - 2 : own, position = span.start + i;
+    require(own[0] >= 0 && own[0] <= position && position < own[1] && own[1] < 1 << 30 &&
+                before[0] <= own[0] && before[1] <= own[1],
+            "a token must see itself, and sights must not move back");
+  }
+}
+
 void add_span(nb::handle tuple, std::vector<Span>& spans) {
-  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 10, "that is not a span");
+  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 11, "that is not a span");
   Span span;
   nb::tuple traits;
   std::vector<int> parents;
@@ -71,13 +96,17 @@ void add_span(nb::handle tuple, std::vector<Span>& spans) {
     unpack(fields, draw.key, draw.first_position, draw.top_k, draw.top_p, draw.min_p,
            draw.temperature, draw.banned);
   }
+  if (const nb::object fields = tuple[10]; !fields.is_none()) {
+    require(parents.empty(), "a draft has only tokens");
+    add_given(nb::cast<nb::tuple>(fields), span);
+  }
   if (parents.empty()) return spans.push_back(std::move(span));
   add_tree(std::move(span), parents, spans);
 }
 
 // All of a step in one call, so that Python gives up the GIL and takes it back only once.
 nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copies& copies,
-                  PageCache& window_pages, const Copies& window_copies, const Buffer& logits,
+                  PageCache& window_pages, const Copies& window_copies, const Buffer* logits,
                   int candidates) {
   std::vector<Span> spans;
   for (const nb::handle tuple : tuples) add_span(tuple, spans);
@@ -87,7 +116,10 @@ nb::list run_step(Plan& plan, nb::sequence tuples, PageCache& pages, const Copie
     const Stopwatch stopwatch;
     for (const auto& [from, to] : copies) pages.copy(plan.workers(), from, to);
     for (const auto& [from, to] : window_copies) window_pages.copy(plan.workers(), from, to);
-    if (!spans.empty()) outputs = select_outputs(plan.run(std::move(spans)), logits, candidates);
+    if (!spans.empty()) {
+      const Step& step = plan.run(std::move(spans));
+      if (logits) outputs = select_outputs(step, *logits, candidates);
+    }
     plan.seconds += stopwatch.seconds();
   }
   nb::list rows;
@@ -188,10 +220,12 @@ void bind_ops(nb::module_& module) {
       .def(nb::init<MatrixPtr, Values, Values, float, Activation, BufferPtr, BufferPtr>(),
            "matrix"_a, "bias"_a, "gate_bias"_a, "scale"_a, "activation"_a, "residual"_a.none(),
            "out"_a);
+  nb::class_<Sight>(module, "Sight").def(nb::init<int, bool, int, bool>());
   nb::class_<Routing>(module, "Routing").def(nb::init<int, bool, bool, int, int, Values, Values>());
 
   module.def("project", project);
-  module.def("attend", attend);
+  module.def("attend", attend, "queries"_a, "store"_a.none(), "cache"_a, "layer"_a, "sight"_a,
+             "scale"_a, "sinks"_a, "out"_a);
   module.def("store", store_rows);
   module.def("previous", previous, "x"_a.none(), "cache"_a, "layer"_a, "out"_a);
   module.def("convolution_floats", convolution_floats);
@@ -201,6 +235,9 @@ void bind_ops(nb::module_& module) {
   module.def("embed", embed);
   module.def("normalize", normalize);
   module.def("activate", activate_rows, "x"_a, "activation"_a, "factor"_a.none(), "out"_a);
+  module.def("given", given);
+  module.def("inject", inject);
+  module.def("clamp", clamp);
   module.def("add", add);
   module.def("scale", scale);
   module.def("columns", columns);
@@ -232,7 +269,8 @@ void bind(nb::module_& module) {
   bind_ops(module);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::shared_ptr<Workers>, std::vector<OpPtr>>())
-      .def("run", run_step)
+      .def("run", run_step, "spans"_a, "pages"_a, "copies"_a, "window_pages"_a, "window_copies"_a,
+           "logits"_a.none(), "candidates"_a)
       .def("accept", accept_rows)
       .def_ro("seconds", &Plan::seconds);
 }

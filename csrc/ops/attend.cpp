@@ -36,7 +36,7 @@ struct alignas(kCacheLine) TileResult {
 class Attend final : public Op {
  public:
   Attend(BufferPtr queries, std::shared_ptr<Store> writer, std::shared_ptr<PageCache> cache,
-         int layer, int window, bool causal, int first, float scale, Values sinks, BufferPtr out)
+         int layer, Sight sight, float scale, Values sinks, BufferPtr out)
       : queries_(queries),
         out_(out),
         writer_(writer),
@@ -44,17 +44,15 @@ class Attend final : public Op {
         layer_(cache->layer(layer)),
         padded_(round_up(layer_.value_size, kCacheBlock)),
         group_(queries->width() / (layer_.heads * layer_.key_size)),
-        window_(window),
-        first_(first),
-        causal_(causal),
+        sight_(sight),
         scale_(scale),
         sinks_(std::move(sinks)) {
     const auto fits = [&](const BufferPtr& x, int size) {
       return x && x->width() == layer_.heads * size;
     };
     require(fits(queries, group_ * layer_.key_size) && fits(out, group_ * layer_.value_size) &&
-                (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) && window >= 0 &&
-                first >= 0 && first < kPageTokens,
+                (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) &&
+                sight.window >= 0 && sight.first >= 0 && sight.first < kPageTokens,
             "widths differ");
   }
 
@@ -77,15 +75,19 @@ class Attend final : public Op {
 
  private:
   const std::vector<int>& pages_of(const Span& span) const {
-    return window_ && causal_ ? span.window_pages : span.pages;
+    return sight_.window && sight_.causal ? span.window_pages : span.pages;
   }
 
   size_t copy_bytes() const { return kSegmentTokens / kPageTokens * layer_.head_bytes; }
 
   Range seen_from(const Span& span, int position) const {
-    const int reach = window_ ? std::min(window_, span.end()) : span.end();
-    return Range{position + 1 - reach, position + (causal_ ? 1 : reach)}.within(
-        {first_, span.end()});
+    Range seen{0, sight_.causal ? position + 1 : span.end()};
+    if (sight_.has_sights && span.given.sights) {
+      seen = load<Range>(span.given.sights + 2 * (position - span.start));
+    }
+    const int reach = sight_.window ? std::min(sight_.window, seen.end) : seen.end;
+    return Range{position + 1 - reach, position + reach}.within(seen).within(
+        {sight_.first, seen.end});
   }
 
   Range seen_by(const Tile& tile, int query) const {
@@ -95,9 +97,11 @@ class Attend final : public Op {
   void check(const Step& step) const {
     require(&queries_->row_set() == &step.all || &queries_->row_set() == &step.outputs,
             "rows differ");
+    require(writer_ || !step.has_branches, "a branch needs the op that stores");
     for (const Span& span : step.spans) {
-      require(span.start >= first_, "a query has nothing to see");
-      check_pages(*cache_, pages_of(span), seen_from(span, span.start).begin, span.end());
+      require(span.start >= sight_.first, "a query has nothing to see");
+      check_pages(*cache_, pages_of(span), seen_from(span, span.start).begin,
+                  seen_from(span, span.end() - 1).end);
     }
   }
 
@@ -272,8 +276,8 @@ class Attend final : public Op {
   std::shared_ptr<Store> writer_;
   std::shared_ptr<PageCache> cache_;
   PageCache::Layer layer_;
-  int padded_, group_, window_, first_;
-  bool causal_;
+  int padded_, group_;
+  Sight sight_;
   float scale_;
   Values sinks_;
 };
@@ -281,11 +285,11 @@ class Attend final : public Op {
 }  // namespace
 
 OpPtr attend(BufferPtr queries, OpPtr store, std::shared_ptr<PageCache> cache, int layer,
-             int window, bool causal, int first, float scale, Values sinks, BufferPtr out) {
+             Sight sight, float scale, Values sinks, BufferPtr out) {
   const auto writer = std::dynamic_pointer_cast<Store>(store);
-  require(writer && writer->writes(*cache, layer), "that op does not store this layer");
-  return std::make_shared<Attend>(queries, writer, cache, layer, window, causal, first, scale,
-                                  std::move(sinks), out);
+  require(!store || (writer && writer->writes(*cache, layer)), "that op does not store this layer");
+  return std::make_shared<Attend>(queries, writer, cache, layer, sight, scale, std::move(sinks),
+                                  out);
 }
 
 }  // namespace STRETTO_NS

@@ -24,9 +24,15 @@ struct Projection {
 // Several products of one input, in one pass over their weights.
 OpPtr project(BufferPtr x, std::vector<Projection> projections);
 
-// attend.cpp. `store` is the earlier op that writes the layer.
+// attend.cpp. `store` is the op that writes the layer, or null if another plan has done so.
+struct Sight {
+  int window;
+  bool causal;
+  int first;
+  bool has_sights;
+};
 OpPtr attend(BufferPtr queries, OpPtr store, std::shared_ptr<PageCache> cache, int layer,
-             int window, bool causal, int first, float scale, Values sinks, BufferPtr out);
+             Sight sight, float scale, Values sinks, BufferPtr out);
 
 // store.cpp
 OpPtr store_rows(BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache, int layer,
@@ -46,18 +52,21 @@ OpPtr delta_rule(BufferPtr qkv, BufferPtr decays, BufferPtr strengths, int key_s
 // rowwise.cpp
 enum class Lookup { kToken, kNearestToken, kPosition, kSegment };
 OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out);
+OpPtr given(BufferPtr out);
+OpPtr inject(BufferPtr x, int part);  // in place
 OpPtr normalize(BufferPtr x, int size, float epsilon, bool centered, Values weight, Values bias,
                 BufferPtr out);
 OpPtr activate_rows(BufferPtr x, Activation activation, BufferPtr factor, BufferPtr out);
 OpPtr add(BufferPtr x, BufferPtr y, BufferPtr out);
 OpPtr scale(BufferPtr x, float factor, BufferPtr out);
+OpPtr clamp(BufferPtr x, float least, float most, BufferPtr out);
 using ColumnRun = std::tuple<int, int, int>;  // which input, its first column, how many
 OpPtr columns(std::vector<BufferPtr> inputs, std::vector<ColumnRun> runs, BufferPtr out);
 OpPtr steer(BufferPtr x, int block);  // in place
 
 // rotate.cpp. Each row of `angles` has a head's worth of cosines, then one of signed sines.
-OpPtr rotary_angles(Values frequencies, Values stretched, bool adjacent, float magnitude,
-                    float growth, int growth_period, BufferPtr out);
+OpPtr rotary_angles(Values frequencies, Values stretched, std::vector<int> axes, bool adjacent,
+                    float magnitude, float growth, int growth_period, BufferPtr out);
 OpPtr rotate(BufferPtr x, BufferPtr angles, int pairs, bool adjacent, BufferPtr out);
 
 // select.cpp. All but the last two make `out` a view of `x`.

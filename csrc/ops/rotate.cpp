@@ -6,22 +6,29 @@
 
 namespace STRETTO_NS {
 
-OpPtr rotary_angles(Values frequencies, Values stretched, bool adjacent, float magnitude,
-                    float growth, int growth_period, BufferPtr out) {
+OpPtr rotary_angles(Values frequencies, Values stretched, std::vector<int> axes, bool adjacent,
+                    float magnitude, float growth, int growth_period, BufferPtr out) {
   const int head = out->width() / 2, pairs = int(frequencies.size());
   require(2 * pairs <= head && int(stretched.size()) == pairs && growth_period > 0,
           "the frequencies do not fit the head");
+  axes.resize(pairs);
+  for (const int axis : axes) require(axis >= 0 && axis < 3, "no such axis");
   return make_op([=](const Step& step) {
     fill_rows(step, *out, step.all, [&](int row, float* cosines) {
-      const int position = step.rows[row].position - step.rows[row].span->lag;
-      const float gain = 1 + growth * std::log1p(float(position / growth_period));
+      const Span& span = *step.rows[row].span;
+      const int position = step.rows[row].position - span.lag,
+                plain[] = {position, position, position};
+      const int* places = span.given.places
+                              ? span.given.places + 3 * (step.rows[row].position - span.start)
+                              : plain;
+      const float gain = 1 + growth * std::log1p(float(places[0] / growth_period));
       float* sines = cosines + head;
       std::fill_n(cosines, head, gain);
       std::fill_n(sines, head, 0.f);
       for (int pair = 0; pair < pairs; pair++) {
         const int first = adjacent ? 2 * pair : pair, second = first + (adjacent ? 1 : pairs);
         const float angle =
-            float(position) * (step.rows[row].span->stretched ? stretched : frequencies)[pair];
+            float(places[axes[pair]]) * (span.stretched ? stretched : frequencies)[pair];
         cosines[first] = cosines[second] = std::cos(angle) * magnitude * gain;
         sines[second] = std::sin(angle) * magnitude * gain;
         sines[first] = -sines[second];

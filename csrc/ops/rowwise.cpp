@@ -33,6 +33,31 @@ OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out) {
   });
 }
 
+OpPtr given(BufferPtr out) {
+  return make_op([=](const Step& step) {
+    for (const Row& row : step.rows) {
+      require(row.given && row.span->given.width == out->width(), "a row was not given");
+    }
+    fill_rows(step, *out, step.all,
+              [&](int row, float* to) { std::copy_n(step.rows[row].given, out->width(), to); });
+  });
+}
+
+OpPtr inject(BufferPtr x, int part) {
+  require(part >= 0, "no such part");
+  return make_op([=](const Step& step) {
+    if (!step.has_given) return;
+    const size_t width = x->width();
+    each_row(step, x->rows(), [&](int index, int) {
+      const Row& row = step.origin(x->row_set(), index);
+      if (!row.given || (part + 1) * width > size_t(row.span->given.width)) return;
+      const float* from = row.given + part * width;
+      float* to = x->row(index);
+      for (size_t i = 0; i < width; i++) to[i] = part ? to[i] + from[i] : from[i];
+    });
+  });
+}
+
 OpPtr normalize(BufferPtr x, int size, float epsilon, bool centered, Values weight, Values bias,
                 BufferPtr out) {
   require(x->width() == out->width() && size > 0 && x->width() % size == 0 &&
@@ -99,6 +124,18 @@ OpPtr scale(BufferPtr x, float factor, BufferPtr out) {
     fill_rows(step, *out, x->row_set(), [&](int row, float* to) {
       const float* from = x->row(row);
       fill_columns(to, x->width(), [=](int i) { return load<Floats>(from + i) * factor; });
+    });
+  });
+}
+
+OpPtr clamp(BufferPtr x, float least, float most, BufferPtr out) {
+  require(x->width() == out->width(), "widths differ");
+  return make_op([=](const Step& step) {
+    fill_rows(step, *out, x->row_set(), [&](int row, float* to) {
+      const float* from = x->row(row);
+      fill_columns(to, x->width(), [=](int i) {
+        return smaller(splat(most), larger(splat(least), load<Floats>(from + i)));
+      });
     });
   });
 }

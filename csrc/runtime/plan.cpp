@@ -18,16 +18,23 @@ const Step& Plan::run(std::vector<Span> spans) {
   step_.spans = spans_ = std::move(spans);
   step_.has_drafts = std::ranges::any_of(spans_, &Span::drafted);
   step_.has_branches = std::ranges::any_of(spans_, &Span::fork);
+  step_.has_given = false;
   step_.rows.clear();
   std::vector<RowSet::Pick> outputs;
   for (const Span& span : spans_) {
     const int count = span.size();
     require(count > 0 && span.start >= 0, "a span needs tokens and a position");
     require(span.outputs >= 0 && span.outputs <= count, "a span has more outputs than tokens");
+    const float* values = span.given.values;
     for (int i = 0; i < count; i++) {
       if (i >= count - span.outputs) outputs.push_back({int(step_.rows.size()), 0, 1});
       const int back = i ? 1 : span.fork, parent = back ? int(step_.rows.size()) - back : -1;
-      step_.rows.push_back({&span, span.tokens[i], span.start + i, parent});
+      Row row{&span, span.tokens[i], span.start + i, parent, nullptr};
+      if (values && row.token == kGiven) {
+        row.token = 0, row.given = values, values += span.given.width;
+        step_.has_given = true;
+      }
+      step_.rows.push_back(row);
     }
   }
   step_.all.select_all(int(step_.rows.size()));

@@ -19,6 +19,15 @@ struct AdapterUse {
   int first_position;
 };
 
+inline constexpr int kGiven = -1;
+
+// The caller keeps the arrays alive during a step.
+struct Given {
+  const float* values = nullptr;
+  int width = 0;
+  const int *places = nullptr, *sights = nullptr;
+};
+
 struct Span {
   std::vector<int> tokens;
   int start;
@@ -27,6 +36,7 @@ struct Span {
   std::vector<int> window_pages;
   int old_state, new_state;
   int lag;
+  Given given;
   // A draft tree comes as a trunk, which starts at the root, and then its branches. A branch
   // follows the row that lies this many before its first, and leaves nothing in pages or states.
   int fork = 0;
@@ -45,7 +55,8 @@ struct Span {
 struct Row {
   const Span* span;
   int token, position;
-  int parent;  // the row of the token before; -1 if that was computed earlier
+  int parent;          // the row of the token before; -1 if that was computed earlier
+  const float* given;  // or null
 };
 
 // What the ops of one replay share.
@@ -55,7 +66,7 @@ struct Step {
   std::span<const Span> spans;
   std::vector<Row> rows;
   RowSet all, outputs;
-  bool has_drafts = false, has_branches = false;
+  bool has_drafts = false, has_branches = false, has_given = false;
 
   // The rows that lead to this one, and itself.
   std::vector<int> path(int row) const;

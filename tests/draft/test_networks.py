@@ -37,7 +37,7 @@ def recording(service):
 
     def draft(spans, candidates):
         result = cpu.CpuBackend.draft(backend, spans, candidates)
-        rows.extend(cpu._read(backend._draft_logits, 0, len(result)))
+        rows.extend(backend._draft_logits.read(0, len(result)))
         return result
 
     with pytest.MonkeyPatch.context() as patch:

@@ -1,6 +1,6 @@
 """The contracts between model families, back ends and the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar
@@ -52,6 +52,7 @@ class Rope:
     # The whole head is multiplied by 1 + growth * log(1 + position // growth_period).
     growth: float = 0.0
     growth_period: int = NEVER
+    axes: Sequence[int] = ()  # for each pair, which of a token's `places` it takes; by default 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,7 @@ class PagedLayer:
     rope: Rope | None = None  # that has turned the last dimensions of each key
     first: int = 0  # no query sees a position before this
     drafts: bool = False  # it is a drafter's, so even without `causal` it is kept like the others
+    has_sights: bool = True  # given `sights` take the place of `causal`, within the window
 
     @classmethod
     def for_vectors(cls, width: int) -> "PagedLayer":
@@ -103,7 +105,17 @@ class Routing(NamedTuple):
 class Ops(Protocol[Rows]):
     """What a forward pass is written in. The reference back end is the definition of each op."""
 
-    def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows: ...
+    def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows:
+        """A token that is GIVEN counts as token 0."""
+
+    def given(self, width: int) -> Rows:
+        """The values of tokens that are all GIVEN."""
+
+    def inject(self, x: Rows, part: int = 0) -> Rows:
+        """Given values come in parts as wide as x. Part 0 replaces its row, and any other is added.
+
+        Nothing may use x afterwards.
+        """
 
     def normalize(self, x: Rows, norm: Norm) -> Rows: ...
 
@@ -122,6 +134,8 @@ class Ops(Protocol[Rows]):
     def add(self, x: Rows, y: Rows) -> Rows: ...
 
     def scale(self, x: Rows, factor: float) -> Rows: ...
+
+    def clamp(self, x: Rows, least: float, most: float) -> Rows: ...
 
     def columns(self, inputs: Sequence[Rows], indices: Indices) -> Rows:
         """Those columns of the inputs, when they are laid side by side."""
@@ -184,6 +198,10 @@ class Network(Protocol):
         """The logits of the predicting rows."""
 
 
+# Runs a network on one span, and gives all rows of its result. Not during a step.
+Stage = Callable[[Span], Floats]
+
+
 class Backend(Protocol):
     """Runs one network. It holds the pages and states, and does not know who owns them."""
 
@@ -198,6 +216,9 @@ class Backend(Protocol):
     @property
     def stores(self) -> Stores | None:
         """After `allocate`; None if its memory is not plain bytes. Any thread may use them."""
+
+    def stage(self, network: Network) -> Stage:
+        """Of an encoder. All stages share pages of their own, numbered from 0, in any number."""
 
     def move(self, move: Move) -> None:
         """Between steps, and only if the layout is movable."""

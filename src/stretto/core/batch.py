@@ -1,10 +1,15 @@
 """What the engine hands to a back end for one step, and what it gets back."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 PAGE_TOKENS = 32
 NEVER = 2**31 - 1  # a position that no sequence reaches
+GIVEN = -1  # in a span, a token whose input is not looked up
 
 
 def pages_for(tokens: int) -> int:
@@ -81,6 +86,15 @@ class Traits(NamedTuple):
         return self._replace(embeds=False, draw=None)
 
 
+class Given(NamedTuple):
+    """What a span has besides its tokens: an image's rows, or an encoder's inputs."""
+
+    values: "NDArray[np.float32]"  # a row for each token that is GIVEN
+    # For every token, if at all:
+    places: "NDArray[np.int32] | None" = None  # its three coordinates for RoPE
+    sights: "NDArray[np.int32] | None" = None  # the first position that it sees, and the end
+
+
 class Span(NamedTuple):
     """Consecutive tokens of one sequence: a chunk of a prompt, or a token that was just written."""
 
@@ -96,6 +110,7 @@ class Span(NamedTuple):
     # If the tokens after the first are a draft: the index of each one's parent. All are outputs.
     # Rows should come depth first, the likeliest path first, since each branch costs attention.
     parents: Sequence[int] = ()
+    given: Given | None = None
 
 
 class Move(NamedTuple):

@@ -52,6 +52,7 @@ class EngineSettings:
     overrides: tuple[Override, ...] = ()
     rope: RopeSettings = RopeSettings()
     draft: DraftSettings = field(default_factory=DraftSettings)
+    projector: str = ""  # the path of an `mmproj` file, for images
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}

@@ -9,6 +9,7 @@ from stretto.core.batch import Traits
 from stretto.core.constraints import Allowlist, Bans, Grammar, Reasoning
 from stretto.core.drafting import DraftOptions
 from stretto.core.errors import StrettoError
+from stretto.core.media import Placed
 from stretto.core.sampling import SamplingSettings
 
 
@@ -45,6 +46,7 @@ class Request:
     least_run: int = 0  # if not 0, cached runs this long are reused at other positions
     outline: Outline = field(default_factory=Outline)
     drafting: DraftOptions = field(default_factory=DraftOptions)
+    media: Placed = ()  # where the prompt holds only placeholders
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The CPU back end."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from stretto.backends.cpu import head_start
 from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
-from stretto.backends.cpu.tape import Value
-from stretto.backends.ops import Floats, Network
+from stretto.backends.cpu.stages import Stages
+from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.core.checksum import checksum
 from stretto.core.errors import StrettoError
@@ -48,11 +49,18 @@ class CpuBackend:
         self._stores = recorder.pages, recorder.window_pages, recorder.states
         self.layout, self._layers = recorder.layout, recorder.layers
         self.stores: Stores | None = None
+        plain = replace(settings, cache_type_k="f16", cache_type_v="f16")
+        self._stages = Stages(
+            kernels, Recorder(kernels, plain, self._workers, on_loaded), self._workers
+        )
 
     def allocate(self, capacity: Capacity) -> None:
         for store, count in zip(self._stores, capacity, strict=True):
             store.allocate(count)
         self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
+
+    def stage(self, network: Network) -> Stage:
+        return self._stages.add(network)
 
     def move(self, move: Move) -> None:
         for layer, index in self._layers.items():
@@ -79,10 +87,10 @@ class CpuBackend:
         return [Candidates(*row) for row in rows]
 
     def logits(self, row: int) -> Floats:
-        return _read(self._logits, row, 1).ravel()
+        return self._logits.read(row, 1).ravel()
 
     def hidden(self, first: int, count: int) -> Floats:
-        return _read(self._hidden, first, count)
+        return self._hidden.read(first, count)
 
     def numerics(self) -> bytes:
         """Changes with the kernels, and with the last step's result."""
@@ -108,9 +116,3 @@ def layout_of(network: Network, settings: EngineSettings) -> Layout:
 
 def _row(memory: NDArray[np.uint8], number: int) -> memoryview:
     return memoryview(memory[number])
-
-
-def _read(value: Value, first: int, count: int) -> Floats:
-    rows = np.empty((count, value.width), np.float32)
-    value.buffer.read_rows(first, rows)
-    return rows

@@ -67,6 +67,9 @@ class Recorder:
         self._angles, self._stores = {}, {}
         return self._tape.finish(self._kernels.Buffer, results)
 
+    def release(self, result: Value) -> None:
+        self._tape.release(result)
+
     def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Value:
         self._check_format(table)
 
@@ -74,6 +77,13 @@ class Recorder:
             return self._kernels.embed(self._matrix(table), self._kernels.Lookup[by.name], out)
 
         return self._tape.call(build, Value(table.shape[1]))
+
+    def given(self, width: int) -> Value:
+        return self._call("given", width)
+
+    def inject(self, x: Value, part: int = 0) -> Value:
+        self._tape.effect(self._kernels.inject, x, part)
+        return x
 
     def normalize(self, x: Value, norm: Norm) -> Value:
         weight, epsilon, bias, centered = norm
@@ -104,6 +114,9 @@ class Recorder:
     def scale(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self._call("scale", x.width, x, factor)
 
+    def clamp(self, x: Value, least: float, most: float) -> Value:
+        return self._call("clamp", x.width, x, least, most)
+
     def columns(self, inputs: Sequence[Value], indices: Indices) -> Value:
         starts = np.cumsum([0, *(x.width for x in inputs)])
         breaks = np.flatnonzero((np.diff(indices) != 1) | np.isin(indices[1:], starts)) + 1
@@ -120,7 +133,7 @@ class Recorder:
         return out
 
     def steer(self, x: Value, block: int) -> Value:
-        self._tape.note([x], [], lambda: self._kernels.steer(x.buffer, block))
+        self._tape.effect(self._kernels.steer, x, block)
         return x
 
     def rotate(self, x: Value, rope: Rope) -> Value:
@@ -128,7 +141,7 @@ class Recorder:
             return x
         if rope not in self._angles:
             stretched = rope.frequencies if rope.stretched is None else rope.stretched
-            tables = _values(rope.frequencies), _values(stretched)
+            tables = _values(rope.frequencies), _values(stretched), list(rope.axes)
             shape = rope.adjacent, rope.magnitude, rope.growth, rope.growth_period
             self._angles[rope] = self._call("rotary_angles", 2 * rope.head_size, *tables, *shape)
         pairs = len(rope.frequencies)
@@ -145,10 +158,11 @@ class Recorder:
         if fresh:
             self.store(*fresh, layer)
         cache, index = self._place(layer)
-        sight, stored = (layer.window, layer.causal, layer.first), self._stores[layer]
+        sight = self._kernels.Sight(layer.window, layer.causal, layer.first, layer.has_sights)
+        stored = self._stores.get(layer, lambda: None)  # an earlier stage may have done that
 
         def build(queries: Any, out: Any) -> Any:
-            arguments = stored(), cache, index, *sight, scale, _values(sinks)
+            arguments = stored(), cache, index, sight, scale, _values(sinks)
             return self._kernels.attend(queries, *arguments, out)
 
         return self._tape.call(build, Value(q.width // layer.key_size * layer.value_size), q)

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from stretto.backends.ops import Floats
+
 
 @dataclass(eq=False)
 class Value:
@@ -14,6 +18,11 @@ class Value:
     width: int
     base: "Value | None" = None  # whose memory it points into
     buffer: Any = None  # assigned when the recording is complete
+
+    def read(self, first: int, count: int) -> Floats:
+        rows = np.empty((count, self.width), np.float32)
+        self.buffer.read_rows(first, rows)
+        return rows
 
     def with_bases(self) -> Iterator["Value"]:
         yield self
@@ -33,6 +42,7 @@ class _Node(NamedTuple):
 class Tape:
     def __init__(self) -> None:
         self._nodes: list[_Node] = []
+        self._spare: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
 
     def note(
         self, reads: Sequence[Value], writes: Sequence[Value], build: Callable[[], Any]
@@ -54,13 +64,17 @@ class Tape:
         )
         return out
 
+    def release(self, result: Value) -> None:
+        """Later passes may use its buffer, as it is always read before another of them runs."""
+        for value in result.with_bases():
+            self._spare[value.width, value.base is None].append(value.buffer)
+
     def finish(self, new_buffer: Callable[[int], Any], results: Sequence[Value]) -> list[Any]:
         """The native ops. A buffer is reused once the last reader of its value has run."""
         nodes, self._nodes = self._nodes, []  # their closures would keep the weights alive
         last_use = {value: node for node in nodes for value in node.values()}
         kept = {value for result in results for value in result.with_bases()}
-        spare: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
-        ops = []
+        spare, ops = self._spare, []
         for node in nodes:
             for value in node.writes:
                 free = spare[value.width, value.base is None]

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from stretto.backends.ops import Floats, Network, PagedLayer
+from stretto.backends.ops import Floats, Network, PagedLayer, Stage
 from stretto.backends.reference import formulas
 from stretto.backends.reference.step import Memory, Step
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Move, Span
@@ -20,12 +20,15 @@ class ReferenceBackend:
     verifies_drafts = False
 
     def __init__(self, network: Network, drafter: Network | None = None) -> None:
-        self._drafter = drafter
+        self._drafter, self._staged = drafter, Memory()
         self._network, self._weights, self._memory = network, cache(Tensor.to_floats), Memory()
         self._logits = self._hidden = np.zeros((0, 0), np.float32)
 
     def allocate(self, capacity: Capacity) -> None:
         self._memory = Memory()
+
+    def stage(self, network: Network) -> Stage:
+        return lambda span: network.forward(Step(self._weights, self._staged, [span])).values
 
     def move(self, move: Move) -> None:
         pages, moved = self._memory.pages, {}
@@ -67,8 +70,9 @@ def _turned(both: Floats, layer: PagedLayer, turn: int, *, stretched: bool) -> F
     if not len(layer.rope.frequencies):
         return both
     rope, both = replace(layer.rope, magnitude=1.0, growth=0.0), both.copy()
+    places = np.full(3, turn)
     keys = both[:, layer.key_size - rope.head_size : layer.key_size]
-    keys[:] = formulas.rotate(keys, rope, turn, stretched=stretched).reshape(keys.shape)
+    keys[:] = formulas.rotate(keys, rope, places, stretched=stretched).reshape(keys.shape)
     return both
 
 

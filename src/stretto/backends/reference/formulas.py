@@ -47,12 +47,14 @@ def normalize(x: Array, norm: Norm) -> Array:
     return np.reshape(heads * norm.weight + (0 if norm.bias is None else norm.bias), x.shape)
 
 
-def rotate(x: Array, rope: Rope, position: int, *, stretched: bool) -> Array:
-    """One row."""
+def rotate(x: Array, rope: Rope, places: Array, *, stretched: bool) -> Array:
+    """One row, with its three coordinates."""
     frequencies = rope.stretched if stretched and rope.stretched is not None else rope.frequencies
     pairs, heads = np.arange(len(frequencies)), x.reshape(-1, rope.head_size).copy()
     first, second = (2 * pairs, 2 * pairs + 1) if rope.adjacent else (pairs, pairs + len(pairs))
-    turned = (heads[:, first] + 1j * heads[:, second]) * np.exp(1j * (position * frequencies))
+    position = int(places[0])
+    angles = places[list(rope.axes) or 0].astype(np.float32) * frequencies
+    turned = (heads[:, first] + 1j * heads[:, second]) * np.exp(1j * angles)
     heads[:, first], heads[:, second] = turned.real * rope.magnitude, turned.imag * rope.magnitude
     return heads.ravel() * (1 + rope.growth * math.log1p(abs(position) // rope.growth_period))
 

@@ -21,7 +21,7 @@ from stretto.backends.ops import (
 )
 from stretto.backends.reference import formulas
 from stretto.backends.reference.formulas import Array
-from stretto.core.batch import PAGE_TOKENS, Span
+from stretto.core.batch import GIVEN, NEVER, PAGE_TOKENS, Span
 from stretto.weights.model_file import Tensor
 
 Slots = defaultdict[int, dict[Any, Any]]
@@ -85,12 +85,25 @@ class Step:
         def entry(span: Span, position: int) -> int:
             if by is Lookup.SEGMENT:
                 return int(position >= span.traits.second_segment and table.shape[0] > 1)
-            token = span.tokens[position - span.start]
+            token = max(span.tokens[position - span.start], 0)
             if by is Lookup.NEAREST_TOKEN:
                 return min(token, table.shape[0] - 1)
             return token if by is Lookup.TOKEN else position
 
         return Rows(self.weights(table)[[entry(*tag[:2]) for tag in self.tags]], self.tags)
+
+    def given(self, width: int) -> Rows:
+        return self.inject(Rows(np.zeros((len(self.tags), width), np.float32), self.tags))
+
+    def inject(self, x: Rows, part: int = 0) -> Rows:
+        def injected(tag: Tag, row: Array) -> Array:
+            span, index = tag.span, tag.position - tag.span.start
+            if not span.given or span.tokens[index] != GIVEN:
+                return row
+            parts = span.given.values[span.tokens[:index].count(GIVEN)].reshape(-1, x.width)
+            return row if part >= len(parts) else parts[part] + row * bool(part)
+
+        return x.map(x.width, injected)
 
     def normalize(self, x: Rows, norm: Norm) -> Rows:
         return x.like(formulas.normalize(x.values, norm))
@@ -126,6 +139,9 @@ class Step:
     def scale(self, x: Rows, factor: float) -> Rows:
         return x.like(x.values * factor)
 
+    def clamp(self, x: Rows, least: float, most: float) -> Rows:
+        return x.like(x.values.clip(least, most))
+
     def columns(self, inputs: Sequence[Rows], indices: Indices) -> Rows:
         return inputs[0].like(np.hstack([x.values for x in inputs])[:, indices])
 
@@ -138,8 +154,11 @@ class Step:
 
     def rotate(self, x: Rows, rope: Rope) -> Rows:
         def turned(tag: Tag, row: Array) -> Array:
-            position = tag.position - tag.span.lag
-            return formulas.rotate(row, rope, position, stretched=tag.span.traits.stretched)
+            span = tag.span
+            places = np.full(3, tag.position - span.lag)
+            if span.given and span.given.places is not None:
+                places = span.given.places[tag.position - span.start]
+            return formulas.rotate(row, rope, places, stretched=span.traits.stretched)
 
         return x.map(x.width, turned)
 
@@ -156,8 +175,11 @@ class Step:
 
         def attended(tag: Tag, query: Array) -> Array:
             span, own = tag[:2]
-            end = own + 1 if layer.causal else span.start + len(span.tokens)
-            seen = [at for at in range(layer.first, end) if abs(own - at) < (layer.window or end)]
+            first, end = layer.first, own + 1 if layer.causal else span.start + len(span.tokens)
+            if layer.has_sights and span.given and span.given.sights is not None:
+                begin, end = span.given.sights[own - span.start].tolist()
+                first = max(first, begin)
+            seen = [at for at in range(first, end) if abs(own - at) < (layer.window or NEVER)]
             both = np.stack([self._stored(layer, span, at) for at in seen], axis=1)
             keys, values = np.split(both, [layer.key_size], axis=-1)
             return formulas.attend(query * scale, keys, values, sinks)

@@ -1,6 +1,6 @@
 """The embedding table and the output head, which many models tie."""
 
-from stretto.backends.ops import Activation, Linear, Ops, Rows
+from stretto.backends.ops import Activation, Linear, Lookup, Ops, Rows
 from stretto.models.projection import Projection, expand
 from stretto.models.source import Source
 
@@ -16,7 +16,8 @@ class Embeddings:
         x = ops.embed(self.table, self._lookup)
         for low_rank in self._low_ranks:
             x = low_rank.add_to_embeddings(ops, x)
-        return ops.scale(x, self._scale)
+        x = ops.scale(x, self._scale)
+        return ops.inject(x) if self._lookup is Lookup.TOKEN else x  # a draft model is blind
 
 
 class Logits:

@@ -35,7 +35,9 @@ class _Attention:
         )
         self.output = source.projection(f"{name}_output", source.width, queries * size)
         self._rope, self._query_norm = rope, rms_norm(source, f"{name}_q_norm", size)
-        self.layer = lender or PagedLayer(keys, size, size, window, rope=rope)
+        self.layer = lender or PagedLayer(
+            keys, size, size, window, rope=rope, has_sights=bool(window)
+        )
         if lender:
             if lender.heads != keys:
                 raise source.file.corrupt(f"block {block} cannot share keys of another shape")

@@ -1,0 +1,42 @@
+"""Images and videos, once they have been cut up for a model."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What an encoder reads at once. Two with the same pixels are equal."""
+
+    pixels: NDArray[np.uint8] = field(compare=False, repr=False)  # frame, row, column, RGB
+    digest: bytes = field(init=False)
+
+    def __post_init__(self) -> None:
+        digest = hashlib.sha256(repr(self.pixels.shape).encode())
+        digest.update(np.ascontiguousarray(self.pixels).data)
+        object.__setattr__(self, "digest", digest.digest())
+
+
+class Run(NamedTuple):
+    """Consecutive tokens of a prompt whose inputs are consecutive rows of a tile's encoding."""
+
+    tile: Tile
+    length: int
+    first: int = 0  # of those rows
+    # For M-RoPE. The rows are a grid so wide, and lie at (time, row, column) from the next text
+    # position. That position then moves on by `advance`.
+    columns: int = 0
+    time: int = 0
+    advance: int = 0
+    both_ways: bool = False  # its tokens see one another
+
+
+# An image or a video in a prompt. Its texts may hold control tokens.
+Medium = tuple[str | Run, ...]
+
+# A prompt's runs, in order, each with the position of its first token
+Placed = tuple[tuple[int, Run], ...]

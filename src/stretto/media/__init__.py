@@ -1,0 +1,1 @@
+"""Bytes to pixels, and pixels to the tiles and tokens that a model wants."""
