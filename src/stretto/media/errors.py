@@ -1,0 +1,7 @@
+"""What can be wrong with an image or a video."""
+
+from stretto.core.errors import StrettoError
+
+
+class MediaError(StrettoError):
+    """The caller's mistake. The text names the cause and any limit, but not the item."""
