@@ -7,6 +7,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
@@ -14,8 +15,10 @@ from numpy.typing import NDArray
 
 from stretto.chat.conversation import Conversation
 from stretto.chat.embeddings import EmbeddingOptions, Ranking, embed_and_wait
+from stretto.chat.media_reader import Sender
 from stretto.chat.options import Options
 from stretto.chat.parts import Answer, Arguments, Call, Part, Thought
+from stretto.chat.projectors import usable_projector
 from stretto.chat.replies.parser import ReplyParser
 from stretto.chat.service import Service
 from stretto.core.draft_syntax import draft_settings, read_types
@@ -25,6 +28,7 @@ from stretto.core.fields import Fields
 from stretto.core.settings import EngineSettings, Scaled
 from stretto.engine.messages import Event, Failed, Finished, Request, Token
 from stretto.weights.locate import locate
+from stretto.weights.locate_projector import named_projector, projector_of
 
 Messages = Sequence[Mapping[str, Any]]
 File = str | os.PathLike[str]
@@ -257,10 +261,11 @@ class OpenModel:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         service, options = self._open(), _parsed(_ChatOptions, given | {"messages": messages})
-        turn = service.chat.turn(options)
+        turn = service.chat.turn(options, Sender(is_local=True))
         request = service.request(
             turn.tokens,
             options,
+            media=turn.media,
             grammar=turn.grammar,
             reasoning=turn.reasoning,
             preserved=turn.preserved,
@@ -283,6 +288,9 @@ class LLM(OpenModel):
 
     `model` is a GGUF file, a checkpoint's folder or `OWNER/REPOSITORY[:QUANT]`. `chat` and
     `complete` return at once, so replies that are asked for together are written as one batch.
+
+    `mmproj` is the projector for images and video. By default it is the one that a repository or a
+    folder comes with, and False loads none.
     """
 
     def __init__(
@@ -305,6 +313,7 @@ class LLM(OpenModel):
         control_vector_layers: tuple[int, int] | None = None,
         spec_type: str = "auto",
         draft_model: File = "",
+        mmproj: File | bool = True,
     ) -> None:
         settings = EngineSettings(
             *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
@@ -315,7 +324,12 @@ class LLM(OpenModel):
             control_vector_layers=control_vector_layers,
             draft=_drafting(spec_type, draft_model),
         )
-        super().__init__(Service.load(locate(os.fspath(model)), settings))
+        path, projector = locate(name := os.fspath(model)), ""
+        if mmproj is True:
+            projector = usable_projector(lambda: projector_of(name, path), path, settings)
+        elif mmproj:
+            projector = str(named_projector(os.fspath(mmproj)))
+        super().__init__(Service.load(path, replace(settings, projector=projector)))
 
 
 def _parsed(kind: type[_Parsed], given: dict[str, Any]) -> _Parsed:

@@ -7,6 +7,7 @@ import openai
 import pytest
 from support.chat import Chatter, assistant, call, result, system, user
 
+from stretto.api.call import Call, Memory
 from stretto.api.conversing import ChatBody
 from stretto.api.responses.truncation import truncated
 from stretto.chat.template import CHATML
@@ -45,7 +46,7 @@ def test_a_cut_keeps_the_task_and_whole_calls_and_seldom_moves():
     model, serving = Chatter(CHATML), SimpleNamespace(defaults={})
     service = SimpleNamespace(chat=model.chat, model=SimpleNamespace(context=2500), serving=serving)
     service.reply_memory = None
-    asked = SimpleNamespace(service=service, tenant="")
+    asked = Call(service, Memory(), "", {})
     messages, prompts = [system("The rules"), user("The task")], []
     for n in range(100, 150):
         messages += assistant("", call(str(n), "read", {})), result(str(n), f"result {n}")

@@ -143,7 +143,7 @@ def test_asking_for_nothing_that_is_missing_passes_in_silence():
 @pytest.mark.parametrize(
     "line",
     [
-        *("-dev CUDA0", "-ot a=CPU,b=CUDA0", "--mmproj x"),
+        *("-dev CUDA0", "-ot a=CPU,b=CUDA0", "--rpc x"),
         *("--webui", "--models-dir x", "--sleep-idle-seconds 60", "--kvflash auto"),
     ],
 )
@@ -168,7 +168,9 @@ def test_a_missing_feature_is_refused_by_name(line):
         ("--path absent", {}, "--path: absent is not a folder"),
         ("", {"PORT": "tcp://x"}, "LLAMA_ARG_PORT: expected a whole number"),
         ("", {"ENDPOINT_METRICS": "maybe"}, "LLAMA_ARG_ENDPOINT_METRICS: expected on or off"),
-        ("", {"MMPROJ": "x"}, "LLAMA_ARG_MMPROJ: this version"),
+        ("", {"RPC": "x"}, "LLAMA_ARG_RPC: this version"),
+        ("--media-path absent", {}, "--media-path: absent is not a folder"),
+        ("", {"IMAGE_MAX_TOKENS": "-2"}, "LLAMA_ARG_IMAGE_MAX_TOKENS: "),
     ],
 )
 def test_a_mistake_names_its_flag_or_variable(line, variables, message):

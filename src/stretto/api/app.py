@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -16,11 +16,17 @@ from stretto.api import adapters, embeddings, info, metrics, native, saved_slots
 from stretto.api.anthropic import routes as anthropic
 from stretto.api.call import Call, Memory
 from stretto.api.errors import error_response
-from stretto.api.exchange import off_loop
+from stretto.api.exchange import off_loop, off_loop_in_turn
 from stretto.api.guard import Access, Guard
 from stretto.api.openai import chat, completions
 from stretto.api.responses import routes as responses
-from stretto.api.wire import HttpError, decode_json, read_body
+from stretto.api.wire import (
+    LARGEST_BODY,
+    LARGEST_BODY_WITH_MEDIA,
+    HttpError,
+    decode_json,
+    read_body,
+)
 from stretto.chat.service import Service
 from stretto.core.errors import StrettoError, UnavailableError, first_line
 
@@ -132,13 +138,17 @@ class _Endpoint:
             respond = partial(self._handler, call)
             response = await off_loop(respond) if self._handler in _SLOW else respond()
             return await response(scope, receive, send)
-        body, encoding = await read_body(request), request.headers.get("content-encoding", "")
+        limit = LARGEST_BODY_WITH_MEDIA if service.media else LARGEST_BODY
+        body, encoding = (
+            await read_body(request, limit),
+            request.headers.get("content-encoding", ""),
+        )
+        decoded = cache(lambda: decode_json(body, encoding, limit) if body else None)
         with self._queue.place(service) if self._queue else nullcontext():
-            response = await off_loop(
-                lambda: self._handler(
-                    call._replace(body=decode_json(body, encoding) if body else None)
-                )
+            response = await off_loop_in_turn(
+                lambda may_wait: self._handler(call._replace(body=decoded(), may_wait=may_wait))
             )
+            decoded.cache_clear()
             return await response(scope, receive, send)
 
 

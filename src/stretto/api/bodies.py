@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from stretto.chat.attachments import MEDIA_MARKER, NEEDS_PROJECTOR, Attachment, Prepared
+from stretto.chat.media_reader import Item, Sender
 from stretto.chat.options import Options
-from stretto.chat.prompts import as_batch
+from stretto.chat.prompts import Prompt, as_batch
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields, Text
+from stretto.core.text import well_formed
 from stretto.engine.messages import Request
 
 MOST_CHOICES = 1024
@@ -38,16 +41,17 @@ class GenerationBody(Options):
     def choices_per_prompt(self) -> int:
         return self.n_cmpl or self.n
 
-    def prefixed(self, service: Service, prompt: list[int]) -> list[int]:
+    def prefixed(self, service: Service, prompt: Prompt) -> Prompt:
         """Behind the raw `system_prompt`, which takes over any BOS."""
         usual = service.serving.defaults.get("system_prompt", "")
         if not (text := usual if self.system_prompt is None else self.system_prompt):
             return prompt
         opening = service.model.tokenizer.with_bos([])
-        return service.prompts.from_raw(text) + prompt[len(opening) * (prompt[:1] == opening) :]
+        replaced = len(opening) * (prompt.tokens[:1] == opening)
+        return prompt.with_opening(service.prompts.from_raw(text), replaced)
 
     def requests(
-        self, service: Service, prompts: list[list[int]], tenant: str, **constraints: Any
+        self, service: Service, prompts: list[Prompt], tenant: str, **constraints: Any
     ) -> list[Request]:
         """The kth choice of a prompt uses seed + k."""
         slot = self.id_slot % service.model.settings.parallel if self.id_slot >= 0 else -1
@@ -56,7 +60,8 @@ class GenerationBody(Options):
             "reports_progress": self.return_progress and self.stream,
         }
         firsts = (
-            service.request(self.prefixed(service, p), self, tenant, **constraints) for p in prompts
+            service.request(tokens, self, tenant, media=media, **constraints)
+            for tokens, media in (self.prefixed(service, prompt) for prompt in prompts)
         )
         return [
             replace(first, sampling=replace(first.sampling, seed=first.sampling.seed + k), **common)
@@ -68,17 +73,44 @@ class GenerationBody(Options):
 class RawPromptBody(GenerationBody):
     prompt: Any
 
-    def prompts(self, service: Service) -> list[list[int]]:
+    def prompts(self, service: Service, sender: Sender) -> list[Prompt]:
         prompts = as_batch(self.prompt)
         if len(prompts) * self.choices_per_prompt > MOST_CHOICES:
             raise RequestError("prompt", f"a batch may ask for at most {MOST_CHOICES} replies")
-        return [service.prompts.from_raw(_without_wrapper(prompt)) for prompt in prompts]
+        return [
+            _raw_prompt(
+                service, sender, each, f"prompt[{at}]" if prompts is self.prompt else "prompt"
+            )
+            for at, each in enumerate(prompts)
+        ]
 
 
-def _without_wrapper(prompt: Any) -> Any:
-    match prompt:
+def _raw_prompt(service: Service, sender: Sender, given: Any, field: str) -> Prompt:
+    match given:
         case {"multimodal_data": media} if media:
-            raise RequestError("prompt", "this model reads only text")
+            return _with_media(service, sender, given.get("prompt_string"), media, field)
         case {"prompt_string": str(text)}:
-            return text
-    return prompt
+            given = text
+    return Prompt(service.prompts.from_raw(given))
+
+
+def _with_media(service: Service, sender: Sender, text: Any, sources: Any, field: str) -> Prompt:
+    if not service.media:
+        raise RequestError(field, f"this model reads only text; {NEEDS_PROJECTOR}")
+    if not (isinstance(text, str) and isinstance(sources, list)):
+        raise RequestError(field, "expected a text in prompt_string and a list in multimodal_data")
+    service.prompts.check_length(len(text))
+    first, *others = well_formed(text).split(MEDIA_MARKER)
+    if len(others) != len(sources):
+        counts = f"{len(others)} of the marker {MEDIA_MARKER} for {len(sources)} in multimodal_data"
+        raise RequestError(field, f"prompt_string has {counts}; give one for each")
+    attachments = [
+        Attachment("", source, f"{field}.multimodal_data[{at}]")
+        for at, source in enumerate(sources)
+    ]
+    service.media.read([Item(each, each.place, is_required=True) for each in attachments], sender)
+    pieces: list[str | Prepared] = [first]
+    for attachment, following in zip(attachments, others, strict=True):
+        assert isinstance(attachment.outcome, Prepared)
+        pieces += attachment.outcome, following
+    return service.prompts.with_media(pieces, is_rendered=False)

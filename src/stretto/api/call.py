@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from stretto.api.generation import GenerationResponse
 from stretto.api.responses.store import ResponseStore
+from stretto.chat.media_reader import Sender
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
 from stretto.engine.status import Totals
@@ -33,6 +34,11 @@ class Call(NamedTuple):
     tenant: str
     parameters: Mapping[str, str]  # of the path and the query
     body: Any = None
+    may_wait: bool = True  # for media to be fetched and decoded
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.tenant, may_wait=self.may_wait)
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class ChatBody(GenerationBody, Conversation):
         return self.top_logprobs or self.n_probs or 0 if self.logprobs else super().alternatives
 
     def turn(self, call: Call) -> Turn:
-        turn, memory = call.service.chat.turn(self), call.service.reply_memory
+        turn, memory = call.service.chat.turn(self, call.sender), call.service.reply_memory
         if memory and call.service.with_defaults(self).cache_prompt:
             return memory.applied(turn, self.messages, call.tenant)
         return turn
@@ -72,10 +72,10 @@ class ChatBody(GenerationBody, Conversation):
             "reasoning": turn.reasoning,
             "preserved": turn.preserved,
         }
-        return turn, self.requests(call.service, [turn.tokens], call.tenant, **constraints)
+        return turn, self.requests(call.service, [turn.prompt], call.tenant, **constraints)
 
     def count(self, call: Call) -> int:
-        return len(self.prefixed(call.service, self.turn(call).tokens))
+        return len(self.prefixed(call.service, self.turn(call).prompt).tokens)
 
     @classmethod
     def single(cls, given: dict[str, Any]) -> Self:

@@ -8,15 +8,29 @@ from typing import Any, TypeVar
 
 from starlette.types import Receive
 
+from stretto.chat.media_reader import MOST_DECODERS, WouldWaitError
+
 T = TypeVar("T")
 
 # Many, so that a few huge requests leave a thread for a small one. They are started on demand.
 _POOL = ThreadPoolExecutor(64, "stretto-call")
+# Calls with new media queue apart, so that slow hosts and long videos hold up only their own kind.
+_FETCHING = ThreadPoolExecutor(32, "stretto-fetch")
+_DECODING = ThreadPoolExecutor(MOST_DECODERS, "stretto-decode")
 
 
 async def off_loop(work: Callable[[], T]) -> T:
     """For what would hold up other callers' streams: parsing, templates, and large replies."""
     return await asyncio.get_running_loop().run_in_executor(_POOL, work)
+
+
+async def off_loop_in_turn(work: Callable[[bool], T]) -> T:
+    """For work that may have media to wait for. It is told whether its thread can be spared."""
+    try:
+        return await off_loop(lambda: work(False))
+    except WouldWaitError as wait:
+        pool = _FETCHING if wait.for_network else _DECODING
+    return await asyncio.get_running_loop().run_in_executor(pool, work, True)
 
 
 async def unless_disconnected(answer: Coroutine[Any, Any, None], receive: Receive) -> None:

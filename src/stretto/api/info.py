@@ -1,6 +1,7 @@
 """Routes that describe the server and its model."""
 
 from datetime import UTC, datetime
+from importlib.util import find_spec
 
 from starlette.responses import Response
 
@@ -8,6 +9,7 @@ from stretto.api import slots
 from stretto.api.call import STARTED, Call
 from stretto.api.settings_report import generation_settings
 from stretto.api.wire import HttpError, Json, json_response
+from stretto.chat.attachments import MEDIA_MARKER
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError, UnsupportedError
 from stretto.core.version import BUILD
@@ -32,6 +34,8 @@ def health(call: Call) -> Response:
 def models(call: Call) -> Response:
     service, name = call.service, call.service.name
     abilities = ["completion"] if service.model.layout.causal else []
+    if service.media:
+        abilities.append("multimodal")
     if service.serves_embeddings:
         abilities.append("rerank" if service.model.pooling == "rank" else "embedding")
     family, quantization = service.model.wiring.source.family, service.model.file.quantization
@@ -88,7 +92,7 @@ def props(call: Call) -> Response:
     """The first call probes the template, which may be slow."""
     service = call.service
     model, chat, serving = service.model, service.chat, service.serving
-    params = generation_settings(service.default_request())
+    params, sees = generation_settings(service.default_request()), bool(service.media)
     for_tools = (
         {"chat_template_tool_use": chat.tool_template_source} if chat.tool_template_source else {}
     )
@@ -101,8 +105,8 @@ def props(call: Call) -> Response:
             "model_name": service.name,
             "model_path": str(model.file.path),
             "model_ftype": model.file.quantization,
-            "modalities": {"vision": False, "audio": False, "video": False},
-            "media_marker": "<__media__>",
+            "modalities": {"vision": sees, "audio": False, "video": sees and bool(find_spec("av"))},
+            "media_marker": MEDIA_MARKER,
             "chat_template": chat.template.source,
             **for_tools,
             "chat_template_caps": _capabilities(chat.abilities),

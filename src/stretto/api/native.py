@@ -13,6 +13,7 @@ from stretto.api.reports import probabilities, progress, timings
 from stretto.api.settings_report import generation_settings
 from stretto.api.wire import Json
 from stretto.chat.infill import Infill
+from stretto.chat.prompts import Prompt
 from stretto.chat.service import Service
 from stretto.engine.messages import Finished, Progress, Request, Token, Usage
 
@@ -34,15 +35,15 @@ class _InfillBody(_Presentation, Infill):
 
 def completion(call: Call) -> GenerationResponse:
     body = _CompletionBody.parse(call.body)
-    return _respond(call, body, body.prompts(call.service))
+    return _respond(call, body, body.prompts(call.service, call.sender))
 
 
 def infill(call: Call) -> GenerationResponse:
     body = _InfillBody.parse(call.body)
-    return _respond(call, body, [body.tokens(call.service, body.limit or 0)])
+    return _respond(call, body, [Prompt(body.tokens(call.service, body.limit or 0))])
 
 
-def _respond(call: Call, body: _Presentation, prompts: list[list[int]]) -> GenerationResponse:
+def _respond(call: Call, body: _Presentation, prompts: list[Prompt]) -> GenerationResponse:
     requests = body.requests(call.service, prompts, call.tenant)
     dialect = _Native(call.service, body, requests)
     return GenerationResponse(call.service.engine, body, requests, dialect)

@@ -15,6 +15,7 @@ from stretto.core.fields import nesting
 Json = dict[str, Any]
 
 LARGEST_BODY = 32 * 2**20
+LARGEST_BODY_WITH_MEDIA = 128 * 2**20  # a conversation brings all its pictures on every turn
 DEEPEST_BODY = 128
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
@@ -33,23 +34,23 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(16)
 
 
-async def read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
-        raise _too_large()
+async def read_body(request: Request, limit: int) -> bytes:
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > LARGEST_BODY:
-            raise _too_large()
+        if len(body) > limit:
+            raise _too_large(limit)
     return bytes(body)
 
 
-def decode_json(body: bytes, content_encoding: str = "") -> Any:
+def decode_json(body: bytes, content_encoding: str = "", limit: int = LARGEST_BODY) -> Any:
     """Whatever the content type says, since `curl -d` calls everything a form.
 
     Broken characters are replaced: an agent would send them again on every turn.
     """
-    body = _inflated(body, content_encoding.strip().lower())
+    body = _inflated(body, content_encoding.strip().lower(), limit)
     too_deep = RequestError("body", f"it is nested more deeply than the limit of {DEEPEST_BODY}")
     try:
         value = json.loads(body.decode(json.detect_encoding(body), "replace"), strict=False)
@@ -87,21 +88,21 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(encode_in_slices(value), status, media_type="application/json")
 
 
-def _too_large() -> HttpError:
-    return HttpError(413, f"the body is larger than the limit of {LARGEST_BODY >> 20} MiB")
+def _too_large(limit: int) -> HttpError:
+    return HttpError(413, f"the body is larger than the limit of {limit >> 20} MiB")
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
+def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
     if encoding in ("", "identity"):
         return body
     if encoding not in ("gzip", "deflate"):
         raise HttpError(415, f"the Content-Encoding {encoding[:40]!r} is not supported; use gzip")
     try:
-        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, LARGEST_BODY + 1)
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
     except zlib.error:
         raise RequestError("body", f"it is not valid {encoding}") from None
-    if len(body) > LARGEST_BODY:
-        raise _too_large()
+    if len(body) > limit:
+        raise _too_large(limit)
     return body
 
 

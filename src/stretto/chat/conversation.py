@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from stretto.chat.attachments import Attachment, attachment_of
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields, Text
 from stretto.core.serving import ReasoningFormat
+from stretto.core.text import well_formed
 
 MOST_TOOLS = 1024
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -23,7 +25,17 @@ class Message(Fields):
     tool_calls: Annotated[list["PastCall"], Field(fail_fast=True)] = Field(default_factory=list)
     tool_call_id: Text = ""
     name: Text = ""
-    unread_part: str = ""  # the type of the first part that is not text
+    parts: list[Any] = Field(default_factory=list)  # texts and attachments, if it has any of those
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
+
+    @property
+    def last_text(self) -> str:
+        """Of its content, what a prompt shows in one piece."""
+        texts = [part for part in self.parts if isinstance(part, str)]
+        return well_formed(texts[-1]) if texts else self.content
 
     @model_validator(mode="before")
     @classmethod
@@ -42,8 +54,7 @@ class Message(Fields):
             **({} if given.get("role") is None else {"role": given["role"]}),
             "reasoning_content": thought.get("reasoning_content") or thought["content"],
             "tool_calls": [call for call in _listed(calls) if isinstance(call, dict | PastCall)],
-            # An assistant's parts are pieces of one text that it wrote.
-            **_read_parts(content, "" if given.get("role") == "assistant" else "\n"),
+            **_read_parts(content, separator_of(given.get("role"))),
         }
 
 
@@ -182,6 +193,11 @@ class Conversation(Fields):
         return schema or ({"type": "object"} if kind else None)
 
 
+def separator_of(role: Any) -> str:
+    """Between texts. An assistant's parts are pieces of one text that it wrote."""
+    return "" if role == "assistant" else "\n"
+
+
 def _text_or_none(given: Any) -> str | None:
     return given if isinstance(given, str) else None
 
@@ -224,30 +240,30 @@ def _result_parts(content: Any) -> Any:
     return [part if isinstance(part, str) or _is_part(part) else _as_json(part) for part in parts]
 
 
-def _read_parts(content: Any, separator: str = "\n") -> dict[str, str]:
+def _read_parts(content: Any, separator: str = "\n") -> dict[str, Any]:
     """The fields that content amounts to. A client would send a refused shape for ever."""
-    fields: dict[str, str] = {}
-    texts, thoughts = [], []
-    for part in _listed(content):
+    fields: dict[str, Any] = {}
+    parts: list[str | Attachment] = []
+    thoughts = []
+    for index, part in enumerate(_listed(content)):
         match part:
             case None:
                 pass
             case str(text):
-                texts.append(text)
+                parts.append(text)
             case {"type": "thinking", "thinking": str(thought)}:
                 thoughts.append(thought)
             case {"type": str(kind)} if kind in _TEXT_KEYS:
                 if (value := part.get(_TEXT_KEYS[kind])) is not None:
-                    texts.append(value if isinstance(value, str) else _as_json(value))
+                    parts.append(value if isinstance(value, str) else _as_json(value))
             case {"text": str(text)} if not _is_part(part):
-                texts.append(text)
-            case {"type": str(kind)}:
-                fields.setdefault("unread_part", kind[:40])
-                texts.append(
-                    f"[{kind[:40].removesuffix('_url')} omitted: this model reads only text]"
-                )
+                parts.append(text)
+            case {"type": str()}:
+                parts.append(attachment_of(dict(part), f"content[{index}]"))
             case _:
-                texts.append(_as_json(part))
+                parts.append(_as_json(part))
     if thoughts:
         fields["reasoning_content"] = "\n".join(thoughts)
+    if len(texts := [part for part in parts if isinstance(part, str)]) < len(parts):
+        fields["parts"] = parts
     return fields | {"content": separator.join(texts)}

@@ -1,9 +1,11 @@
 """What a template accepts and shows, found by rendering small conversations with it."""
 
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from stretto.chat.parts import Arguments, Call
 from stretto.chat.replies.formats import CALL_FORMATS, JSON_IN_TAGS, CallFormat, to_json
@@ -11,6 +13,7 @@ from stretto.chat.replies.parser import Expected, ReplyParser
 from stretto.chat.replies.values import json_object
 from stretto.chat.template import ChatTemplate
 from stretto.core.errors import StrettoError
+from stretto.weights.tokenizer import any_of
 
 Entry = dict[str, Any]  # a message, as a template takes it
 
@@ -52,11 +55,20 @@ def with_parts(message: Entry) -> Entry:
     return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
 
 
+class MediaPart(NamedTuple):
+    type: str
+    mark: str  # what the template prints for it
+
+
 class Habits:
     """Each is found when a conversation first needs it, since a template may be slow."""
 
-    def __init__(self, template: ChatTemplate, *, with_tools: bool) -> None:
-        self.template, self._with_tools = template, with_tools
+    def __init__(
+        self, template: ChatTemplate, marks: Iterable[str] = (), *, with_tools: bool
+    ) -> None:
+        """`marks` are what the family's templates print for an image or a video."""
+        self.template, self._with_tools, self.marks = template, with_tools, any_of(marks)
+        self._media_parts: dict[tuple[str, str], MediaPart | None] = {}
 
     @cached_property
     def wants_parts(self) -> bool:
@@ -166,6 +178,29 @@ class Habits:
     def takes_role(self, role: str) -> bool:
         return self._shows([user(_A), {"role": role, "content": _B}, user(_C)], _A, _B, _C)
 
+    def media_part(self, role: str, kind: str) -> MediaPart | None:
+        """How a message of that role can hold a medium. A video may pass for an image."""
+        key = role if role in ("system", "assistant", "tool") else "user", kind
+        if key not in self._media_parts:
+            self._media_parts[key] = self._media_part(*key) or self._media_part(key[0], "image")
+        return self._media_parts[key]
+
+    def _media_part(self, role: str, type_: str) -> MediaPart | None:
+        if role == "tool":
+            messages, at = [user(_A), *self._exchange()], 2
+        elif role == "assistant":
+            messages, at = [user(_A), assistant(_B), user(_C)], 1
+        else:
+            messages, at = [system(_B), user(_A)] if role == "system" else [user(_B)], 0
+        usual = Counter(self.marks.findall(self._shown(messages)))
+        messages = list(map(with_parts, messages)) if self.wants_parts else messages
+        before, after = ({"type": "text", "text": text} for text in (_D, _E))
+        messages[at] |= {"content": [before, {"type": type_}, after]}
+        rendered = self._render(messages, self._tools)
+        added = list((Counter(self.marks.findall(rendered)) - usual).elements())
+        is_whole = _D in rendered and _E in rendered
+        return MediaPart(type_, added[0]) if is_whole and len(added) == 1 else None
+
     @cached_property
     def _native_calls(self) -> tuple[str, bool, str | None]:
         """Its rendering of a call, and the kinds of arguments and of content that gave it."""
@@ -198,7 +233,11 @@ class Habits:
         return bool(rendered) and -1 not in places and places == sorted(places)
 
     def _shown(self, messages: list[Entry]) -> str:
-        return self._probe(messages, _TOOLS if self._with_tools and self.lists_tools else None)
+        return self._probe(messages, self._tools)
+
+    @property
+    def _tools(self) -> list[Any] | None:
+        return _TOOLS if self._with_tools and self.lists_tools else None
 
     def _probe(self, messages: list[Entry], tools: list[Any] | None) -> str:
         return self._render(

@@ -4,16 +4,49 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, count
 
+from stretto.core.media import Placed
 from stretto.engine.messages import Outline
 from stretto.weights.tokenizer import Tokenizer
 
 _HEADER_TOKENS = 4  # control tokens that are no further apart belong to one header
 _LONG_GAP = 32  # tokens between two texts; more hold calls or reasoning, and not just a header
+_MEDIUM_GAP = 16  # tokens between two runs of one medium, such as a time stamp
 _MOST_MISSES = 64  # each costs a search to the end
 
 
-def outline(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str] = ()) -> Outline:
-    """`texts` are the messages' contents. A raw prompt has none, but may have control tokens."""
+def outline(
+    tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str] = (), media: Placed = ()
+) -> Outline:
+    """`texts` are the messages' contents. A raw prompt has none, but may have control tokens.
+
+    Another question about the same picture departs where that ends, so that is a boundary too.
+    """
+    found = _of_messages(tokenizer, tokens, texts)
+    if not media:
+        return found
+    boundaries = set(found.boundaries)
+    for extent in _extents(tokenizer, tokens, media):
+        boundaries = boundaries.difference(extent[1:]) | {extent.stop}
+    return found._replace(boundaries=tuple(sorted(boundaries - {len(tokens)})))
+
+
+def _extents(tokenizer: Tokenizer, tokens: list[int], media: Placed) -> list[range]:
+    """Runs that are close together, with the control token that closes them."""
+    extents: list[range] = []
+    for start, run in media:
+        stop = start + run.length
+        stop += any(
+            tokenizer.is_control(token) and token not in tokenizer.end_tokens
+            for token in tokens[stop : stop + 1]
+        )
+        if extents and start - extents[-1].stop <= _MEDIUM_GAP:
+            between = tokens[extents[-1].stop : start]
+            start = extents.pop().start if tokenizer.end_tokens.isdisjoint(between) else start
+        extents.append(range(start, stop))
+    return extents
+
+
+def _of_messages(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str]) -> Outline:
     boundaries = headers(tokenizer, tokens)
     if not texts:
         return Outline(tuple(boundaries))

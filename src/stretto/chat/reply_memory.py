@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from stretto.chat.conversation import Message
 from stretto.chat.outline import headers
 from stretto.chat.parts import Meaning
+from stretto.chat.prompts import Prompt
 from stretto.chat.replies.values import json_object
 from stretto.chat.turn import Turn
 from stretto.weights.tokenizer import Tokenizer
@@ -37,10 +38,11 @@ class _Entry(NamedTuple):
     header: int  # where the reply's header was in the prompt, as the template rendered that
     before: bytes  # the digest of what came before it
     tokens: "array[int]"  # as the model read and wrote them, without an end token
+    places: "array[int]"  # of the runs of media among those
 
     @property
     def size(self) -> int:
-        return _ENTRY_BYTES + len(self.tokens) * self.tokens.itemsize
+        return _ENTRY_BYTES + (len(self.tokens) + len(self.places)) * self.tokens.itemsize
 
 
 class ReplyMemory:
@@ -52,28 +54,31 @@ class ReplyMemory:
 
     def applied(self, turn: Turn, messages: Sequence[Message], tenant: str) -> Turn:
         """The turn with the remembered tokens, and ready to remember its own reply."""
-        fresh = turn.tokens
-        if (tokens := self._spliced(fresh, messages, tenant)) != fresh:
-            turn = replace(turn, tokens=tokens, text=self._tokenizer.decode(tokens))
+        fresh = turn.prompt
+        if (prompt := self._spliced(fresh, messages, tenant)).tokens != fresh.tokens:
+            text = turn.text if prompt.media else self._tokenizer.decode(prompt.tokens)
+            turn = replace(turn, tokens=prompt.tokens, media=prompt.media, text=text)
         if turn.expected.is_begun:
             return turn
-        return replace(turn, remember=partial(self._remember, tenant, len(messages), fresh, tokens))
+        return replace(turn, remember=partial(self._remember, tenant, len(messages), fresh, prompt))
 
     def _remember(
         self,
         tenant: str,
         message: int,
-        fresh: list[int],
-        prompt: list[int],
+        fresh: Prompt,
+        prompt: Prompt,
         meaning: Meaning,
         reply: list[int],
     ) -> None:
-        if not (header := max(headers(self._tokenizer, fresh), default=0)):
+        header = max(headers(self._tokenizer, fresh.tokens), default=0)
+        if not header or any(at >= header for at, _ in fresh.media):
             return
         if reply and reply[-1] in self._tokenizer.end_tokens:
             reply = reply[:-1]
         key = _Key(tenant, message, _essence(meaning))
-        entry = _Entry(header, _digest(fresh[:header]), array("i", prompt + reply))
+        places = array("i", (at for at, _ in prompt.media))
+        entry = _Entry(header, _digest(fresh, header), array("i", prompt.tokens + reply), places)
         with self._lock:
             self._forget(key, entry.before)
             self._entries.setdefault(key, {})[entry.before] = entry
@@ -82,22 +87,27 @@ class ReplyMemory:
             while self._size > _MOST_BYTES:
                 self._forget(*next(iter(self._by_use)))
 
-    def _spliced(self, fresh: list[int], messages: Sequence[Message], tenant: str) -> list[int]:
+    def _spliced(self, fresh: Prompt, messages: Sequence[Message], tenant: str) -> Prompt:
         for index in reversed(range(len(messages))):
             if (message := messages[index]).role != "assistant":
                 continue
             calls = [(call.name, call.arguments) for call in message.tool_calls]
             meaning = Meaning(message.content, message.reasoning_content, calls)
             entry = self._recall(_Key(tenant, index, _essence(meaning)), fresh)
-            if entry and (end := self._end_of(messages[index : index + 2], entry, fresh)):
-                return entry.tokens.tolist() + fresh[end:]
+            if entry and (end := self._end_of(messages[index : index + 2], entry, fresh.tokens)):
+                earlier, later = fresh.media[: len(entry.places)], fresh.media[len(entry.places) :]
+                if any(at < end for at, _ in later):  # the client has added one to the reply
+                    continue
+                rest = Prompt(fresh.tokens, later).with_opening(entry.tokens.tolist(), end)
+                moved = zip(entry.places, (run for _, run in earlier), strict=True)
+                return Prompt(rest.tokens, (*moved, *rest.media))
         return fresh
 
-    def _recall(self, key: _Key, fresh: list[int]) -> _Entry | None:
+    def _recall(self, key: _Key, fresh: Prompt) -> _Entry | None:
         with self._lock:
             entries = self._entries.get(key, {})
             for header in {entry.header for entry in entries.values()}:
-                if entry := entries.get(_digest(fresh[:header])):
+                if entry := entries.get(_digest(fresh, header)):
                     self._by_use.move_to_end((key, entry.before))
                     return entry
         return None
@@ -149,5 +159,10 @@ def _number(text: str) -> float:
     return int(value) if (value := float(text)).is_integer() else value
 
 
-def _digest(tokens: list[int]) -> bytes:
-    return hashlib.sha256(array("i", tokens)).digest()
+def _digest(prompt: Prompt, end: int) -> bytes:
+    """Two pictures of one size have the same tokens."""
+    digest = hashlib.sha256(array("i", prompt.tokens[:end]))
+    for at, run in prompt.media:
+        if at < end:
+            digest.update(b"%d%b" % (at, run.tile.digest))
+    return digest.digest()

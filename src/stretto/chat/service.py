@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stretto.chat.adapters import Adapters
 from stretto.chat.conversation import Conversation
+from stretto.chat.media_reader import MediaReader
 from stretto.chat.options import Options
 from stretto.chat.outline import outline
 from stretto.chat.prompts import Prompts
@@ -14,11 +15,14 @@ from stretto.chat.reply_memory import ReplyMemory
 from stretto.chat.requests import Requests
 from stretto.chat.turn import Chat
 from stretto.core.constraints import Grammar, Reasoning
+from stretto.core.media import Placed
 from stretto.core.serving import ServingSettings
 from stretto.core.settings import EngineSettings
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Request
 from stretto.engine.model import Model, load_model
+from stretto.media.processors import processor_for
+from stretto.media.sources import MediaPolicy
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +31,15 @@ class Service:
     def __init__(self, model: Model, serving: ServingSettings) -> None:
         self.model, self.serving = model, serving
         self.name = serving.aliases[0] if serving.aliases else model.file.path.name
-        self.prompts = Prompts(model)
-        self.chat = Chat(model, self.prompts, serving.chat)
+        self.media: MediaReader | None = None
+        marks: tuple[str, ...] = ()
+        if model.encoder:
+            bounds = serving.least_image_tokens, serving.most_image_tokens
+            processor = processor_for(model.encoder.file, model.file, *bounds)
+            policy = MediaPolicy(serving.media_folder, serving.allows_private_media)
+            self.media, marks = MediaReader(processor, policy, model.context), processor.marks
+        self.prompts = Prompts(model, marks)
+        self.chat = Chat(model, self.prompts, serving.chat, self.media)
         self.adapters = Adapters(model)
         self.reply_memory = ReplyMemory(model.tokenizer) if serving.reply_memory else None
         self._requests = Requests(model, serving)
@@ -54,16 +65,18 @@ class Service:
         options: Options,
         tenant: str = "",
         *,
+        media: Placed = (),
         grammar: Grammar | None = None,
         reasoning: Reasoning | None = None,
         preserved: Iterable[int] = (),
     ) -> Request:
         """A request that the engine will accept. The last three come from the chat layer."""
         request = self._requests.build(prompt, options, grammar, reasoning, preserved)
-        request = replace(request, tenant=tenant, traits=self.adapters.traits(prompt, options.lora))
+        traits = self.adapters.traits(prompt, options.lora)
+        request = replace(request, tenant=tenant, traits=traits, media=media)
         self.engine.check(request)
-        texts = [m.content for m in options.messages] if isinstance(options, Conversation) else []
-        return replace(request, outline=outline(self.model.tokenizer, prompt, texts))
+        texts = [m.last_text for m in options.messages] if isinstance(options, Conversation) else []
+        return replace(request, outline=outline(self.model.tokenizer, prompt, texts, media))
 
     def with_defaults(self, options: Options) -> Options:
         return options.over(self._requests.flags)
@@ -78,7 +91,9 @@ class Service:
 
 def _note_modes_that_are_off(model: Model, default: Request) -> None:
     settings, layout = model.settings, model.layout
-    if layout.movable:
+    if layout.movable and model.encoder:
+        reason = "a projector is loaded, and images cannot be shifted; --no-mmproj leaves it out"
+    elif layout.movable:
         reason = "it cannot be combined with self-extend"
     else:
         kind = "recurrent state" if layout.state_bytes else "a sliding window"

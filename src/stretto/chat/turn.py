@@ -3,17 +3,20 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 from stretto.chat.abilities import template_abilities
-from stretto.chat.conversation import Conversation, Function, Message, PastCall
+from stretto.chat.attachments import MEDIA_MARKER, NEEDS_PROJECTOR, Attachment, Prepared
+from stretto.chat.conversation import Conversation, Function, Message, PastCall, separator_of
+from stretto.chat.enclosures import Enclosures
 from stretto.chat.habits import Habits, PlainHabits
 from stretto.chat.history import Invocation, Said, merged, repaired
+from stretto.chat.media_reader import ANYONE, Item, MediaReader, Sender
 from stretto.chat.named_templates import template_source
 from stretto.chat.parts import Meaning
 from stretto.chat.prefill import opened
-from stretto.chat.prompts import Prompts
+from stretto.chat.prompts import Prompt, Prompts
 from stretto.chat.replies.formats import REPLY_STYLES, CallFormat, ReplyStyle, to_json
 from stretto.chat.replies.grammar import reply_grammar
 from stretto.chat.replies.json_reader import DEEPEST
@@ -21,7 +24,8 @@ from stretto.chat.replies.parser import Expected, ReplyParser
 from stretto.chat.replies.values import is_json, json_object
 from stretto.chat.template import CHATML, ChatTemplate
 from stretto.core.constraints import Grammar, Reasoning
-from stretto.core.errors import RequestError
+from stretto.core.errors import ContextExceededError, RequestError
+from stretto.core.media import Placed
 from stretto.core.serving import ChatSettings, ReasoningFormat
 from stretto.engine.model import Model
 
@@ -49,13 +53,25 @@ class Turn:
     expected: Expected
     reasoning_format: ReasoningFormat
     remember: Callable[[Meaning, list[int]], None] | None = None  # takes the reply and its tokens
+    media: Placed = ()
+
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(self.tokens, self.media)
 
     def parser(self) -> ReplyParser:
         return ReplyParser(self.expected, thinks_aloud=self.reasoning_format == "none")
 
 
 class Chat:
-    def __init__(self, model: Model, prompts: Prompts, settings: ChatSettings) -> None:
+    def __init__(
+        self,
+        model: Model,
+        prompts: Prompts,
+        settings: ChatSettings,
+        media: MediaReader | None = None,
+    ) -> None:
+        self._media = media
         self._prompts, self._settings, self._tokenizer = prompts, settings, model.tokenizer
         ends = self._tokenizer.bos, self._tokenizer.eos
         bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in ends)
@@ -69,8 +85,8 @@ class Chat:
         self.template = for_tools = ChatTemplate(source, bos, eos, settings.template_date)
         if self.tool_template_source:
             for_tools = ChatTemplate(self.tool_template_source, bos, eos, settings.template_date)
-        self._habits = Habits(self.template, with_tools=False)
-        self._tool_habits = Habits(for_tools, with_tools=True)
+        self._habits = Habits(self.template, prompts.marks, with_tools=False)
+        self._tool_habits = Habits(for_tools, prompts.marks, with_tools=True)
 
     @cached_property
     def abilities(self) -> dict[str, bool]:
@@ -82,12 +98,13 @@ class Chat:
     def format_name(self) -> str:
         return self._tool_habits.calls.name
 
-    def turn(self, conversation: Conversation) -> Turn:
+    def turn(self, conversation: Conversation, sender: Sender = ANYONE) -> Turn:
         self._prompts.check_count(sum(len(m.tool_calls) or 1 for m in conversation.messages))
         self._prompts.check_length(_characters(conversation))
         _check(conversation)
         functions, choice = conversation.declared_functions(), conversation.choice()
         schema = conversation.answer_schema()
+        self._read_media(conversation.messages, sender)
         habits = self._tool_habits if functions else self._habits
         style = reply_style(habits.template.source)
         uses_tools = functions or any(m.role == "tool" for m in conversation.messages)
@@ -95,7 +112,8 @@ class Chat:
 
         # Where reasoning is a message of its own, its tags could forge other messages.
         spared = () if style and style.resume else tags
-        messages = [self._said(message, spared) for message in conversation.messages]
+        enclosures = Enclosures()
+        messages = [self._said(message, spared, enclosures) for message in conversation.messages]
         begun = self._take_beginning(messages, conversation)
         if schema is not None and not choice.is_required:  # the schema holds from the start
             begun = replace(begun, content="")
@@ -105,7 +123,7 @@ class Chat:
         variables = self._variables(conversation) | {"add_generation_prompt": opens_reply}
         thinks = variables.get("enable_thinking") is not False
         opening = opened(
-            self._render(messages, functions, variables, habits),
+            self._render(messages, functions, variables, habits, enclosures),
             begun,
             style if opens_reply else None,
             thinks=thinks,
@@ -130,19 +148,61 @@ class Chat:
                 opened_call=marker if begun.content.rstrip().endswith(marker) else "",
             )
         reveal = self._prompts.disguise.reveal
-        prefill = "" if opening.is_thinking else reveal(begun.content)
+        prefill = "" if opening.is_thinking else reveal(enclosures.shown(begun.content, ""))
         if expected.opened_call:
             prefill = prefill.rstrip().removesuffix(expected.opened_call)
+        prompt = self._prompts.with_media(enclosures.pieces(opening.prompt), is_rendered=True)
         return Turn(
-            reveal(opening.prompt),
-            self._prompts.from_rendered(opening.prompt),
+            reveal(enclosures.shown(opening.prompt, MEDIA_MARKER)),
+            prompt.tokens,
             reply_grammar(expected, tags),
             self._reasoning(expected, conversation, thinks=thinks),
             frozenset((tags if choice.functions else self._tags(style, None)).values()),
             prefill,
             expected,
             conversation.reasoning_format or self._settings.reasoning_format,
+            media=prompt.media,
         )
+
+    def _read_media(self, messages: list[Message], sender: Sender) -> None:
+        """What a user has just sent may be refused. In history, that would end the conversation."""
+        items, newest = [], _just_sent(messages)
+        for index, message in enumerate(messages):
+            for attachment in message.attachments:
+                item = Item(attachment, attachment.place_in(index), is_required=index == newest)
+                if self._media and attachment.is_visual:
+                    items.append(item)
+                elif item.is_required:
+                    problem = f"{self._limitation}, not parts of the type {attachment.type!r}"
+                    remedy = f"; {NEEDS_PROJECTOR}" if attachment.is_visual else ""
+                    raise RequestError(item.place, problem + remedy)
+        if self._media:
+            self._media.read(items, sender)
+
+    @property
+    def _limitation(self) -> str:
+        return f"this model reads only text{', images and video' if self._media else ''}"
+
+    def _content(self, message: Message, tags: Collection[str], enclosures: Enclosures) -> str:
+        """Nothing comes between a medium and its neighbours, as in the family's own template."""
+        pieces = [p if isinstance(p, str) else self._seen(p) for p in message.parts]
+        shown: list[str] = []
+        for is_text, run in groupby(pieces or [message.content], lambda p: isinstance(p, str)):
+            if is_text:
+                text = separator_of(message.role).join(map(str, run))
+                shown.append(self._prompts.disguise.hide(text, tags))
+            else:
+                shown += (enclosures.sentinel(each) for each in run if isinstance(each, Prepared))
+        return "".join(shown)
+
+    def _seen(self, attachment: Attachment) -> Prepared | str:
+        """The medium, or a note in its place."""
+        match outcome := attachment.outcome:
+            case Prepared():
+                return outcome
+            case ContextExceededError():
+                return f"[{attachment.kind} omitted: it is too large for the context]"
+        return f"[{attachment.kind} omitted: {outcome or self._limitation}]"
 
     def _tags(self, style: ReplyStyle | None, calls: CallFormat | None) -> dict[str, int]:
         """The control tokens in the tags of reasoning and calls."""
@@ -152,17 +212,18 @@ class Chat:
         found = self._tokenizer.control_pattern.findall(text)
         return {tag: tokens[tag] for tag in found if tokens[tag] not in ends}
 
-    def _said(self, message: Message, tags: Collection[str]) -> Said:
+    def _said(self, message: Message, tags: Collection[str], enclosures: Enclosures) -> Said:
         hide = self._prompts.disguise.hide
         role = _ROLES.get(message.role, message.role)
         if role != "assistant":
-            content, call_id, name = hide([message.content, message.tool_call_id, message.name])
-            return Said(role, content, call_id=call_id, name=name)
+            call_id, name = hide([message.tool_call_id, message.name])
+            return Said(role, self._content(message, (), enclosures), call_id=call_id, name=name)
         calls = [
             Invocation(*hide([call.id, call.name or "unknown", _arguments(call)]))
             for call in message.tool_calls
         ]
-        content, reasoning = hide(message.content, tags), hide(message.reasoning_content, tags)
+        content = self._content(message, tags, enclosures)
+        reasoning = hide(message.reasoning_content, tags)
         return Said(role, content, reasoning, calls, name=hide(message.name))
 
     def _take_beginning(self, messages: list[Said], conversation: Conversation) -> Said:
@@ -201,6 +262,7 @@ class Chat:
         functions: list[Function],
         variables: dict[str, Any],
         habits: Habits,
+        enclosures: Enclosures,
     ) -> str:
         tools = self._prompts.disguise.hide([function.declaration for function in functions])
         style, opens_reply = reply_style(habits.template.source), variables["add_generation_prompt"]
@@ -209,13 +271,17 @@ class Chat:
             said = _with_guide(messages, tools, habits.calls) if tools and guide else messages
             entries = repaired(said, habits, style, opens_reply=opens_reply)
             listed = {"tools": tools} if tools and not guide else {}
-            return habits.template.render(variables | listed | {"messages": entries})
+            return enclosures.rendered(
+                entries,
+                habits,
+                lambda given: habits.template.render(variables | listed | {"messages": given}),
+            )
 
         try:
             return render(habits, guide=not (tools and habits.lists_tools))
         except RequestError as refusal:
             # No probe foresees all: templates trip over schemas, and rare orders of roles.
-            plain = PlainHabits(habits.template, with_tools=False)
+            plain = PlainHabits(habits.template, self._prompts.marks, with_tools=False)
             for fallback, guide in ((habits, True), (plain, False), (plain, True)):
                 try:
                     if guide or (tools and habits.lists_tools):
@@ -258,24 +324,24 @@ def _check(conversation: Conversation) -> None:
     ):
         if not is_json(value, _DEEPEST_SCHEMA):
             raise RequestError(field, f"expected JSON that nests at most {_DEEPEST_SCHEMA} deep")
-    # Media that the user has just sent is refused. In history, that would end the conversation.
-    messages = conversation.messages
+
+
+def _just_sent(messages: list[Message]) -> int | None:
+    """The message that a user can still change."""
     last = len(messages) - 1
     while last > 0 and messages[last].role == "assistant" and not messages[last].tool_calls:
         last -= 1
     turn = list(takewhile(lambda at: messages[at].role != "assistant", range(last, -1, -1)))
     index = next((at for at in turn if messages[at].role == "user"), None)
     if index is None or any(messages[at].role in ("tool", "function") for at in turn if at < index):
-        return  # agents attach what a tool has read to a user message
-    if kind := messages[index].unread_part:
-        problem = f"this model reads only text, not parts of the type {kind!r}"
-        raise RequestError(f"messages[{index}].content", problem)
+        return None  # agents attach what a tool has read to a user message
+    return index
 
 
 def _characters(conversation: Conversation) -> int:
     values: list[Any] = [function.declaration for function in conversation.declared_functions()]
     for message in conversation.messages:
-        values += message.content, message.reasoning_content
+        values += message.content, message.reasoning_content, *message.attachments
         values += (value for call in message.tool_calls for value in (call.name, call.arguments))
     count = 0
     while values:

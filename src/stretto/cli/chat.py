@@ -3,18 +3,25 @@
 import contextlib
 import io
 import re
+import shlex
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from stretto.chat.attachments import NEEDS_PROJECTOR
 from stretto.cli.flags.parser import Given
 from stretto.cli.service import prepare_service
 from stretto.core.errors import ContextExceededError, RequestError
+from stretto.core.folders import local_path
 from stretto.llm import OpenModel
 
 _HELP = "/clear starts over, /exit or Ctrl-D leaves, Ctrl-C stops a reply, and \\ continues a line."
+_MEDIA_HELP = "/image PATH and /video PATH add a file to the next message."
+_ATTACH = re.compile(r"/(image|video)(?:\s+(.*))?", re.DOTALL)
+_LARGEST_KEPT = 64 * 2**20
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -28,16 +35,25 @@ def run(given: Given) -> None:
             stream.reconfigure(errors="replace")
     opening = [{"role": "system", "content": system}] if system else []
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
-    with OpenModel(load_service()) as llm:
-        notes.print(_HELP)
-        messages = opening
+    with OpenModel(service := load_service()) as llm:
+        notes.print(help_ := f"{_HELP}\n{_MEDIA_HELP}" if service.media else _HELP)
+        messages: list[Any] = opening
+        attached: list[Any] = []
         while (text := _read_message()) not in (None, "/exit"):
             if text == "/clear":
-                messages = opening
+                messages, attached = opening, []
             elif text == "/help":
-                notes.print(_HELP)
+                notes.print(help_)
+            elif command := _ATTACH.fullmatch(text):
+                try:
+                    if not service.media:
+                        raise RequestError(None, f"this model reads only text; {NEEDS_PROJECTOR}")
+                    attached.append({"type": command[1], command[1]: _source(command[2] or "")})
+                    notes.print(f"the {command[1]} will go with the next message")
+                except RequestError as error:
+                    notes.print(str(error))
             elif text:
-                asked = [*messages, {"role": "user", "content": text}]
+                asked, attached = [*messages, {"role": "user", "content": [*attached, text]}], []
                 try:
                     answer = _answer(llm, asked, notes)
                     messages = [*asked, {"role": "assistant", "content": answer}]
@@ -45,6 +61,24 @@ def run(given: Given) -> None:
                     notes.print(f"{error}, or start over with /clear")
                 except RequestError as error:
                     notes.print(str(error))
+
+
+def _source(typed: str) -> str | bytes | Path:
+    """A path as it is, or quoted as a terminal does for a file that is dropped on it; or a URL."""
+    if not typed:
+        raise RequestError(None, _MEDIA_HELP)
+    if re.match("(https?|file|data):", typed):
+        return typed
+    names = [typed]
+    with contextlib.suppress(ValueError):
+        names.append(" ".join(shlex.split(typed)))
+    try:
+        for path in map(local_path, names):
+            if path.is_file():  # kept as it is now, since a new screenshot may take its name
+                return path.read_bytes() if path.stat().st_size <= _LARGEST_KEPT else path
+    except OSError as error:
+        raise RequestError(None, f"cannot read {names[-1]}: {error.strerror}") from None
+    raise RequestError(None, f"{names[-1]} is not a file")
 
 
 def _read_message() -> str | None:

@@ -19,28 +19,29 @@ from stretto.engine.model import WORKING_MEMORY, open_network
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring
 from stretto.models.control_vector import load_directions
+from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
 
 
 def run(given: Given) -> None:
-    settings = engine_settings(given)
-    wiring = open_network(model_path(given), settings)
-    for name, _ in settings.control_vectors:
-        load_directions(local_path(name), wiring.source)
-    report = _report(wiring, settings)
+    settings, path = engine_settings(given), model_path(given)
+    if (file := ModelFile.open(path)).get("general.architecture", str, "") == "clip":
+        lines = _projector_lines(report := _projector_report(file))
+    else:
+        wiring = open_network(path, settings)
+        for name, _ in settings.control_vectors:
+            load_directions(local_path(name), wiring.source)
+        lines = _lines(report := _report(wiring, settings))
     if given.get("json"):
         print(json.dumps(report, indent=2))
     else:
-        for label, text in _lines(report):
+        for label, text in lines:
             print(f"{label:<12}{text}")
 
 
 def _report(wiring: Wiring, settings: EngineSettings) -> dict[str, Any]:
     source, file, layout = wiring.source, wiring.source.file, layout_of(wiring, settings)
     Tokenizer(file)  # to refuse here what serving would refuse
-    formats: Counter[str] = Counter()
-    for tensor in file.tensors.values():
-        formats[tensor.format.name] += tensor.size
     template = file.get("tokenizer.chat_template", str, "")
     cache = layout.bytes_of(least_capacity(layout, settings, source.context))
     memory = {"weights": wiring.size, "cache": cache, "working": WORKING_MEMORY}
@@ -57,7 +58,7 @@ def _report(wiring: Wiring, settings: EngineSettings) -> dict[str, Any]:
         "causal": layout.causal,
         "pooling": chosen_pooling(wiring, ""),
         "quantization": file.quantization,
-        "formats": dict(formats.most_common()),
+        "formats": _formats(file),
         "tokenizer": file.get("tokenizer.ggml.model", str),
         "vocabulary": source.vocabulary,
         "template": template_abilities(ChatTemplate(template, "", "")) if template else None,
@@ -76,12 +77,11 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         "an encoder": not report["causal"],
         "{pooling} pooling": report["pooling"] != "none",
     }
-    formats = ", ".join(f"{name} {in_units(size)}" for name, size in report["formats"].items())
     *parts, (_, total) = ((name, in_units(size)) for name, size in report["memory"].items())
     yield "file", report["path"]
     yield "family", report["family"]
     yield "network", ", ".join(text.format(**report) for text, holds in traits.items() if holds)
-    yield "formats", f"{report['quantization']}: {formats}"
+    yield "formats", _formats_line(report)
     yield "tokenizer", f"{report['tokenizer']}, {report['vocabulary']:,} tokens"
     if report["template"] is None:
         yield "template", "none"
@@ -91,3 +91,51 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "context", f"{report['trained_context']} tokens"
     breakdown = ", ".join(f"{name} {size}" for name, size in parts)
     yield "memory", f"{total} with -c {report['context']} ({breakdown})"
+
+
+def _formats(file: ModelFile) -> dict[str, int]:
+    formats: Counter[str] = Counter()
+    for tensor in file.tensors.values():
+        formats[tensor.format.name] += tensor.size
+    return dict(formats.most_common())
+
+
+def _formats_line(report: dict[str, Any]) -> str:
+    formats = ", ".join(f"{name} {in_units(size)}" for name, size in report["formats"].items())
+    return f"{report['quantization']}: {formats}"
+
+
+def _projector_report(file: ModelFile) -> dict[str, Any]:
+    """Whether it fits a model shows only beside that model."""
+    from stretto.models.vision import PROJECTORS
+
+    kind = file.get("clip.projector_type", str, "") or file.get(
+        "clip.vision.projector_type",
+        str,
+        "mlp" if "clip.has_llava_projector" in file.metadata else "unnamed",
+    )
+    keys = {
+        "blocks": "block_count",
+        "width": "embedding_length",
+        "patch_size": "patch_size",
+    }
+    return {
+        "path": str(file.path),
+        "family": "clip",
+        "projector": kind,
+        "supported": kind in PROJECTORS,
+        "parameters": file.parameters,
+        **{name: file.get(f"clip.vision.{key}", int, 0) for name, key in keys.items()},
+        "quantization": file.quantization,
+        "formats": _formats(file),
+    }
+
+
+def _projector_lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    use = "name it with --mmproj, beside its model" if report["supported"] else "not supported"
+    yield "file", report["path"]
+    yield "projector", f"{report['projector']}; {use}"
+    if report["blocks"]:
+        network = "{parameters:,} parameters in {blocks} blocks of width {width}"
+        yield "network", f"{network}, on patches of {{patch_size}} pixels".format(**report)
+    yield "formats", _formats_line(report)

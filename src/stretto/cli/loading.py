@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from stretto.chat.projectors import usable_projector
 from stretto.cli.flags.parser import Given
+from stretto.core.settings import EngineSettings
 from stretto.weights.hub import Remote
 from stretto.weights.locate import (
     locate,
@@ -11,11 +13,12 @@ from stretto.weights.locate import (
     locate_on_disk,
     locate_on_hub,
 )
+from stretto.weights.locate_projector import named_projector, projector_on_disk, projector_on_hub
 
 
 def model_path(given: Given) -> Path:
     """As in llama-server, `-m` names the file in a repository, or where a URL is saved."""
-    remote = Remote(given.get("hf_token"), given.get("offline", False))
+    remote = _remote(given)
     if "name" in given:
         return locate(given["name"], remote)
     if "docker_repo" in given:
@@ -29,3 +32,26 @@ def model_path(given: Given) -> Path:
     if "model_url" in given:
         return locate_at_url(given["model_url"], given.get("model", ""), remote)
     return locate_on_disk(given["model"])
+
+
+def projector_path(given: Given, model: Path, settings: EngineSettings) -> str:
+    """Empty if there is none. As in llama-server, `--no-mmproj` overrules one that is named."""
+    if not given.get("uses_projector", True):
+        return ""
+    if url := given.get("mmproj_url"):
+        return str(locate_at_url(url, given.get("mmproj", ""), _remote(given)))
+    if name := given.get("mmproj"):
+        return str(named_projector(name))
+    return usable_projector(lambda: _own_projector(given, model), model, settings)
+
+
+def _own_projector(given: Given, model: Path) -> Path | None:
+    if "docker_repo" in given:
+        return None
+    if "hf_repo" in given:
+        return projector_on_hub(given["hf_repo"], model, _remote(given))
+    return None if "model_url" in given else projector_on_disk(given["model"])
+
+
+def _remote(given: Given) -> Remote:
+    return Remote(given.get("hf_token"), given.get("offline", False))

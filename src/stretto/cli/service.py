@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import cast
 
 from stretto.chat.named_templates import template_source
@@ -10,7 +11,7 @@ from stretto.chat.options import Options
 from stretto.chat.service import Service
 from stretto.chat.template import ChatTemplate
 from stretto.cli.flags.parser import Given, UsageError
-from stretto.cli.loading import model_path
+from stretto.cli.loading import model_path, projector_path
 from stretto.cli.locking import lock_if_asked
 from stretto.cli.settings import engine_settings, serving_settings
 from stretto.cli.startup import long_lived_objects
@@ -40,8 +41,9 @@ def prepare_service(given: Given) -> Callable[[], Service]:
 
     def load() -> Service:
         path = model_path(given)
+        settings = replace(engine, projector=projector_path(given, path, engine))
         with _blaming_flags(given), long_lived_objects():
-            service = Service.load(path, engine, serving)
+            service = Service.load(path, settings, serving)
         lock_if_asked(given)
         return service
 

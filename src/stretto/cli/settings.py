@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from stretto.cli.drafting import drafting
-from stretto.cli.flags.parser import Given
+from stretto.cli.flags.parser import Given, UsageError
 from stretto.cli.flags.replies import LIMITS, SAMPLING
 from stretto.cli.flags.values import unescaped
 from stretto.core.serving import ChatSettings, ServingSettings
@@ -40,6 +40,9 @@ def serving_settings(given: Given) -> ServingSettings:
     serving["aliases"] = tuple(sorted(set(aliases)))
     serving["tags"] = tuple(sorted(set(given.get("tags", ()))))
     serving["verbose"] = given.get("verbosity", 3) > 3
+    if 0 < serving.get("most_image_tokens", 0) < serving.get("least_image_tokens", 0):
+        least, most = (given.spellings[f"{end}_image_tokens"] for end in ("least", "most"))
+        raise UsageError(f"{least}: must not be more than {most}")
     return ServingSettings(**serving, chat=ChatSettings(**chat), defaults=_request_defaults(given))
 
 

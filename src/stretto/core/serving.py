@@ -41,3 +41,7 @@ class ServingSettings:
     reply_memory: bool = False
     slot_folder: Path | None = None
     vector_folder: Path | None = None
+    media_folder: Path | None = None  # in which `file://` URLs may name files
+    allows_private_media: bool = False  # URLs may lead to private addresses
+    least_image_tokens: int = 0  # 0 is the model's own bound
+    most_image_tokens: int = 0

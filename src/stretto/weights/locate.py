@@ -30,26 +30,22 @@ def is_repository(name: str) -> bool:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise ModelError(f"cannot use {error.filename}: {error.strerror}; check the path") from None
 
 
-@_explained()
+@explained()
 def locate(name: str, remote: Remote = ONLINE) -> Path:
     return locate_on_hub(name, remote) if is_repository(name) else locate_on_disk(name)
 
 
-@_explained()
+@explained()
 def locate_on_disk(name: str) -> Path:
     """`FILE`, or `CHECKPOINT_FOLDER[:TYPE]`."""
-    path, output_type = local_path(name), ""
-    if not path.exists() and ":" in name:
-        folder, _, suffix = str(path).rpartition(":")
-        if Path(folder).is_dir():
-            path, output_type = Path(folder), suffix
+    path, output_type = folder_and_type(name)
     if not path.is_dir():
         if is_repository(name):
             raise ModelError(f"{name} does not exist; for a repository on the Hub, use -hf")
@@ -57,22 +53,38 @@ def locate_on_disk(name: str) -> Path:
     return _converted_folder(path, _output_type(name, output_type))
 
 
-def _converted_folder(folder: Path, output_type: str) -> Path:
-    from stretto.weights.convert import usual_type
+def folder_and_type(name: str) -> tuple[Path, str]:
+    path = local_path(name)
+    if not path.exists() and ":" in name:
+        folder, _, suffix = str(path).rpartition(":")
+        if Path(folder).is_dir():
+            return Path(folder), suffix
+    return path, ""
+
+
+def folder_identity(folder: Path) -> tuple[str, str]:
+    """A name for a checkpoint as it is now, and the part of that which says where it is."""
     from stretto.weights.convert.files import checkpoint_files
 
-    output_type = output_type or usual_type(folder)
     files = [*folder.iterdir(), *folder.glob("[0-9]*/*")]
     state = _state(folder, checkpoint_files([f.relative_to(folder).as_posix() for f in files]))
-    name, place = folder.resolve().name, _digest(folder.resolve())
-    target = _converted_path(f"{name[:50]}-{place}-{_digest(state)}", output_type)
-    if not _is_sound(target):
-        _convert_into_cache(folder, target, output_type, name)
-        _remove_others(target, f"*-{place}-*-{output_type}.gguf")
+    name, place = folder.resolve().name, short_digest(folder.resolve())
+    return f"{name[:50]}-{place}-{short_digest(state)}", place
+
+
+def _converted_folder(folder: Path, output_type: str) -> Path:
+    from stretto.weights.convert import usual_type
+
+    output_type = output_type or usual_type(folder)
+    identity, place = folder_identity(folder)
+    target = _converted_path(identity, output_type)
+    if not is_sound(target):
+        _convert_into_cache(folder, target, output_type, folder.resolve().name)
+        remove_others(target, f"*-{place}-*-{output_type}.gguf")
     return target
 
 
-@_explained()
+@explained()
 def locate_adapter(name: str, base: ModelFile) -> Path:
     """A GGUF file as it is, or a PEFT folder converted for the model that it will change."""
     if not (folder := local_path(name)).is_dir():
@@ -82,14 +94,14 @@ def locate_adapter(name: str, base: ModelFile) -> Path:
 
     shapes = {name: tensor.shape for name, tensor in base.tensors.items()}
     settings = {key: v for key, v in base.metadata.items() if not key.startswith("tokenizer.")}
-    place = _digest((folder.resolve(), shapes, settings))
+    place = short_digest((folder.resolve(), shapes, settings))
     state = _state(folder, [file for file in PEFT_FILES if (folder / file).exists()])
     title = folder.resolve().name[:50]
-    target = cache_folder() / "adapters" / f"{title}-{place}-{_digest(state)}.gguf"
-    if not _is_sound(target):
-        _make_private(target.parent)
+    target = cache_folder() / "adapters" / f"{title}-{place}-{short_digest(state)}.gguf"
+    if not is_sound(target):
+        make_private(target.parent)
         convert_adapter(folder, base, target)
-        _remove_others(target, f"*-{place}-*.gguf")
+        remove_others(target, f"*-{place}-*.gguf")
     return target
 
 
@@ -98,12 +110,12 @@ def _state(folder: Path, names: list[str]) -> list[tuple[str, int, int]]:
     return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
 
 
-def _remove_others(kept: Path, pattern: str) -> None:
+def remove_others(kept: Path, pattern: str) -> None:
     for outdated in set(kept.parent.glob(pattern)) - {kept}:
         outdated.unlink(missing_ok=True)
 
 
-@_explained()
+@explained()
 def locate_at_url(url: str, destination: str = "", remote: Remote = ONLINE) -> Path:
     """The file is fetched once, into the cache unless it has a destination."""
     name = file_name(url)
@@ -112,11 +124,11 @@ def locate_at_url(url: str, destination: str = "", remote: Remote = ONLINE) -> P
 
 
 def download_path(source: str, name: str) -> Path:
-    _make_private(cache_folder() / "downloads")
-    return cache_folder() / "downloads" / _digest(source) / name
+    make_private(cache_folder() / "downloads")
+    return cache_folder() / "downloads" / short_digest(source) / name
 
 
-@_explained()
+@explained()
 def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
     """One GGUF of a repository, with its other parts. It overrules a `:QUANT` in the name."""
     repository, parts = _repository_and_quant(name)[0], shard_names(file)
@@ -136,7 +148,7 @@ def _repository_and_quant(name: str) -> tuple[str, str]:
     return repository, quant
 
 
-@_explained()
+@explained()
 def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
     """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
     repository, quant = _repository_and_quant(name)
@@ -150,7 +162,7 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
     from stretto.weights.convert.files import checkpoint_files
 
     convertible = not quant or quant.lower() in OUTPUT_TYPES
-    if not (convertible and _cached_checkpoint(repository)):
+    if not (convertible and cached_checkpoint(repository)):
         try:
             names = hub.list_files(repository, remote)
         except hub.UnreachableError:
@@ -172,9 +184,9 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
 def _earlier_conversion(identity: str, asked: str) -> Path | None:
     """The checkpoint may be gone by now, so the file itself tells which type is the usual one."""
     if asked:
-        return path if _is_sound(path := _converted_path(identity, asked)) else None
+        return path if is_sound(path := _converted_path(identity, asked)) else None
     for output_type in OUTPUT_TYPES:
-        if _is_sound(path := _converted_path(identity, output_type)):
+        if is_sound(path := _converted_path(identity, output_type)):
             from stretto.weights.convert.families import BY_ARCHITECTURE, HEADS
 
             architecture = ModelFile.open(path).get("general.architecture", str, "")
@@ -189,7 +201,7 @@ def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
     from stretto.weights.convert.files import checkpoint_files, is_head, refuse_pickles
     from stretto.weights.convert.modules import has_all_modules
 
-    if (cached := _cached_checkpoint(repository)) and (is_head(cached) or has_all_modules(cached)):
+    if (cached := cached_checkpoint(repository)) and (is_head(cached) or has_all_modules(cached)):
         return cached
     try:
         listed = hub.list_files(repository, remote)
@@ -203,7 +215,7 @@ def fetch_checkpoint(repository: str, remote: Remote = ONLINE) -> Path:
     return hub.download(repository, names, remote)[0].parent
 
 
-def _cached_checkpoint(repository: str) -> Path | None:
+def cached_checkpoint(repository: str) -> Path | None:
     from stretto.weights.convert.files import is_complete
 
     configs = (copy.get("config.json") for copy in hub.cached_files(repository))
@@ -250,16 +262,16 @@ def _converted_path(identity: str, output_type: str) -> Path:
 def _convert_into_cache(folder: Path, target: Path, output_type: str, name: str) -> None:
     from stretto.weights.convert import convert
 
-    _make_private(target.parent)
+    make_private(target.parent)
     convert(folder, target, output_type, name)
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     for private in cache_folder(), folder:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def _is_sound(converted: Path) -> bool:
+def is_sound(converted: Path) -> bool:
     """A damaged file in the cache is only a miss."""
     try:
         ModelFile.open(converted)
@@ -268,5 +280,5 @@ def _is_sound(converted: Path) -> bool:
     return True
 
 
-def _digest(value: object) -> str:
+def short_digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:10]

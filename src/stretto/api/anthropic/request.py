@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from stretto.api.conversing import ChatBody, text_part
 from stretto.api.wire import Json
+from stretto.chat.attachments import placed
 from stretto.chat.options import Stops
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields
@@ -53,9 +54,13 @@ class _Body(Fields):
 
 def translate(given: Json) -> ChatBody:
     body = _Body.parse(given)
-    system = [{"role": "system", "content": _parts(body.system)}] if body.system else []
+    system = [{"role": "system", "content": _parts(body.system, "system")}] if body.system else []
     chat = {"max_tokens": _USUAL_LIMIT} | given | _tools(body)
-    chat["messages"] = system + [each for message in body.messages for each in _messages(message)]
+    chat["messages"] = system + [
+        each
+        for index, message in enumerate(body.messages)
+        for each in _messages(message, f"messages[{index}].content")
+    ]
     if body.stop_sequences is not None:
         chat["stop"] = body.stop_sequences
     if thinking := body.thinking:
@@ -96,12 +101,12 @@ def _present(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _messages(message: _Message) -> Iterator[Json]:
+def _messages(message: _Message, place: str) -> Iterator[Json]:
     if isinstance(message.content, str):
         yield {"role": message.role, "content": message.content}
         return
     thoughts, calls, results = [], [], []
-    for block in message.content:
+    for index, block in enumerate(message.content):
         match block:
             case {"type": "thinking", "thinking": str(thought)}:
                 thoughts.append(thought)
@@ -110,44 +115,48 @@ def _messages(message: _Message) -> Iterator[Json]:
                 function = {"name": block.get("name"), "arguments": arguments}
                 calls.append({"id": block.get("id"), "type": "function", "function": function})
             case {"type": "tool_result"}:
-                results.append(_result(block))
+                results.append(_result(block, f"{place}[{index}].content"))
     yield from results
-    if (parts := _parts(message.content)) or calls or thoughts or not results:
+    if (parts := _parts(message.content, place)) or calls or thoughts or not results:
         own = {"reasoning_content": "".join(thoughts) or None, "tool_calls": calls or None}
         yield {"role": message.role, "content": parts or "", **own}
 
 
-def _result(block: Json) -> Json:
+def _result(block: Json, place: str) -> Json:
     content = "" if block.get("content") is None else block["content"]
     given = content if isinstance(content, list) else [content]
-    parts = [part for each in given for part in _parts([each]) or [text_part(each)]]
-    if block.get("is_error") is True and "error" not in str(parts).lower():
+    parts = [
+        part
+        for index, each in enumerate(given)
+        for part in _block(each, f"{place}[{index}]") or [text_part(each)]
+    ]
+    texts = (part.get("text", "").lower() for part in parts)
+    if block.get("is_error") is True and not any("error" in text for text in texts):
         parts.insert(0, text_part("Error:"))
     return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": parts}
 
 
-def _parts(content: str | list[Any]) -> list[Json]:
-    parts = []
-    for block in [content] if isinstance(content, str) else content:
-        match block:
-            case str(text) | {"type": "text", "text": str(text)}:
-                parts.append(text_part(text))
-            case {"type": "document", "source": {"type": "text", "data": str(text)}}:
-                parts.append(text_part(text))
-            case {"type": "document", "source": {"content": str() | list() as inner}}:
-                parts += _parts(inner)
-            case {"type": "search_result", "content": list(inner)}:
-                parts += _parts(inner)
-            case {"type": "compaction", "content": str(summary)}:
-                parts.append(text_part(summary))
-            case {"type": "tool_reference", "tool_name": str(name)}:
-                parts.append(text_part(name))
-            case {"type": "image", "source": dict(source)}:
-                url = (
-                    source.get("url")
-                    or f"data:{source.get('media_type')};base64,{source.get('data')}"
-                )
-                parts.append({"type": "image_url", "image_url": {"url": url}})
-            case {"type": "document"}:
-                parts.append({"type": "file", "file": {}})
-    return parts
+def _parts(content: str | list[Any], place: str) -> list[Json]:
+    blocks = enumerate([content] if isinstance(content, str) else content)
+    return [part for index, block in blocks for part in _block(block, f"{place}[{index}]")]
+
+
+def _block(block: Any, place: str) -> list[Json]:
+    match block:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return [text_part(text)]
+        case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            return [text_part(text)]
+        case {"type": "document", "source": {"content": str() | list() as inner}}:
+            return _parts(inner, f"{place}.source.content")
+        case {"type": "search_result", "content": list(inner)}:
+            return _parts(inner, f"{place}.content")
+        case {"type": "compaction", "content": str(summary)}:
+            return [text_part(summary)]
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            return [text_part(name)]
+        case {"type": "image" | "video" as kind, "source": dict(source)}:
+            return [placed({"type": kind, "source": source}, place)]
+        case {"type": "document"}:
+            return [placed({"type": "file", "file": {}}, place)]
+    return []

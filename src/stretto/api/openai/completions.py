@@ -12,6 +12,8 @@ from stretto.api.openai.envelope import Completion
 from stretto.api.reports import probabilities, probability
 from stretto.api.wire import Json
 from stretto.chat.infill import Infill
+from stretto.chat.media_reader import Sender
+from stretto.chat.prompts import Prompt
 from stretto.chat.service import Service
 from stretto.core.errors import RequestError
 from stretto.core.fields import Text
@@ -26,21 +28,18 @@ class _TextBody(RawPromptBody):
     def alternatives(self) -> int | None:
         return super().alternatives if self.logprobs is None else self.logprobs
 
-    def prompts(self, service: Service) -> list[list[int]]:
+    def prompts(self, service: Service, sender: Sender) -> list[Prompt]:
         if not self.suffix:
-            return super().prompts(service)
+            return super().prompts(service, sender)
         if not isinstance(self.prompt, str):
             raise RequestError("suffix", "it needs a prompt that is one text")
-        return [
-            Infill(input_prefix=self.prompt, input_suffix=self.suffix).tokens(
-                service, self.limit or 0
-            )
-        ]
+        infill = Infill(input_prefix=self.prompt, input_suffix=self.suffix)
+        return [Prompt(infill.tokens(service, self.limit or 0))]
 
 
 def create(call: Call) -> GenerationResponse:
     service, body = call.service, _TextBody.parse(call.body)
-    requests = body.requests(service, body.prompts(service), call.tenant)
+    requests = body.requests(service, body.prompts(service, call.sender), call.tenant)
     if body.echo and body.alternatives is not None:
         requests = [replace(request, scores_prompt=True) for request in requests]
     return GenerationResponse(service.engine, body, requests, _Text(service, body, requests))

@@ -9,6 +9,7 @@ from stretto.api.conversing import Alternatives, ChatBody, text_part
 from stretto.api.responses.tools import Tools, flat_name
 from stretto.api.responses.truncation import truncated
 from stretto.api.wire import Json
+from stretto.chat.attachments import placed
 from stretto.chat.options import Limit
 from stretto.core.errors import NotFoundError, RequestError
 from stretto.core.fields import Fields
@@ -49,7 +50,9 @@ class Translation:
             if getattr(body, name):
                 raise RequestError(name, "it is not supported; use previous_response_id")
         self.items, self.tools, self.store = _items(call, body), Tools(body.tools), body.store
-        if not (messages := _messages(self.items)):
+        own = [] if isinstance(body.input, str) else body.input
+        places = {id(item): f"input[{index}]" for index, item in enumerate(own)}
+        if not (messages := _messages(self.items, places)):
             raise RequestError("input", "it has no message")
         system = [{"role": "system", "content": body.instructions}] if body.instructions else []
         chat = given | {
@@ -86,7 +89,8 @@ def _items(call: Call, body: _Body) -> list[Any]:
     return [*previous.items, *previous.response["output"], *items]
 
 
-def _messages(items: list[Any]) -> list[Json]:
+def _messages(items: list[Any], places: dict[int, str]) -> list[Json]:
+    """`places` names the items of the call itself, by their identity."""
     messages: list[Json] = []
 
     def assistant(*, before: tuple[str, ...] = ()) -> Json:
@@ -97,6 +101,7 @@ def _messages(items: list[Any]) -> list[Json]:
         return messages[-1]
 
     for item in items:
+        place = places.get(id(item), "previous_response_id")
         match item:
             case {"type": "reasoning"}:
                 parts = _parts(item.get("content")) or _parts(item.get("summary"))
@@ -109,30 +114,33 @@ def _messages(items: list[Any]) -> list[Json]:
                 call = {"id": item.get("call_id"), "type": "function", "function": _function(item)}
                 assistant().setdefault("tool_calls", []).append(call)
             case {"type": str(kind)} if kind.endswith("_call_output"):
-                output, call_id = _parts(item.get("output")), item.get("call_id") or item.get("id")
+                output = _parts(item.get("output"), f"{place}.output")
+                call_id = item.get("call_id") or item.get("id")
                 messages.append({"role": "tool", "tool_call_id": call_id, "content": output})
             case {"role": "assistant"}:
                 earlier = assistant()["content"]
-                earlier += [text_part("\n\n")] * bool(earlier) + _parts(item.get("content"))
+                earlier += [text_part("\n\n")] * bool(earlier)
+                earlier += _parts(item.get("content"), f"{place}.content")
             case {"role": role}:
-                messages.append({"role": role, "content": _parts(item.get("content"))})
+                parts = _parts(item.get("content"), f"{place}.content")
+                messages.append({"role": role, "content": parts})
     return messages
 
 
-def _parts(content: Any) -> list[Json]:
+def _parts(content: Any, place: str = "") -> list[Json]:
     parts: list[Json] = []
-    for part in content if isinstance(content, list) else [content]:
+    for index, part in enumerate(content if isinstance(content, list) else [content]):
         match part:
             case {"type": str(kind), "text": str(text)} if kind.endswith("text"):
                 parts.append(text_part(text))
             case {"type": "refusal", "refusal": text}:
                 parts.append(text_part(text))
-            case {"type": "input_image"}:
-                parts.append({"type": "image_url", "image_url": {"url": part.get("image_url")}})
+            case {"type": "input_image" | "input_video" | "input_audio"}:
+                parts.append(placed(part, f"{place}[{index}]"))
+            case {"type": "computer_screenshot"}:
+                parts.append(placed(part | {"type": "input_image"}, place))
             case {"type": "input_file"}:
-                parts.append({"type": "file", "file": {}})
-            case {"type": "input_audio"}:
-                parts.append(part)
+                parts.append(placed({"type": "file", "file": {}}, f"{place}[{index}]"))
             case None | {"type": "encrypted_content"}:
                 pass
             case _:

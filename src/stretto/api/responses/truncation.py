@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from stretto.api.call import Call
 from stretto.api.conversing import ChatBody
+from stretto.chat.media_reader import TooManyItemsError
 from stretto.core.errors import ContextExceededError
 
 _REPLY_SHARE = 8  # of the context, one part in so many is left for the reply
@@ -25,7 +26,7 @@ def truncated(body: ChatBody, call: Call) -> ChatBody:
     def fits(first: int) -> bool:
         try:
             return cut_at(first).count(call) + room <= context
-        except ContextExceededError:
+        except (ContextExceededError, TooManyItemsError):
             return False
 
     if fits(0):

@@ -3,7 +3,7 @@
 from stretto.cli.flags import files
 from stretto.cli.flags.drafting import DRAFTING, DRAFTING_SPELLINGS
 from stretto.cli.flags.flag import Command, Flag, Group
-from stretto.cli.flags.model import ADAPTERS, CACHE, CACHE_DIR, ENGINE, MODEL, ROPE, SOURCES
+from stretto.cli.flags.model import ADAPTERS, CACHE, CACHE_DIR, ENGINE, MEDIA, MODEL, ROPE, SOURCES
 from stretto.cli.flags.peers import PEERS
 from stretto.cli.flags.presets import PRESETS
 from stretto.cli.flags.replies import LIMITS, SAMPLING, TEMPLATES
@@ -15,6 +15,9 @@ _NAMED_MODEL = "(-m PATH | -hf REPO | -mu URL)"
 _JSON = Flag("--json", "json", help="print JSON instead of a table")
 _REPLIES = TEMPLATES, SAMPLING, LIMITS
 _UNLISTED = PEERS._replace(flags=PEERS.flags + DRAFTING_SPELLINGS)
+_UNMEASURED = tuple(
+    flag._replace(notice="only text is measured", harmless="off") for flag in MEDIA.flags
+)
 
 # fmt: off
 _CHAT = Group("chat", (
@@ -27,19 +30,22 @@ _CONVERT = Group("output", (
     Flag("--outtype", "outtype", choice(*OUTPUT_TYPES), "TYPE",
          f"{' '.join(OUTPUT_TYPES)} (q8_0; for encoders, f16)"),
     Flag("--outfile", "outfile", str, "FILE", "(NAME-TYPE.gguf)"),
+    Flag("--mmproj", "writes_projector", help="write the image encoder, not the language model"),
 ))
 _NGRAMS = Group("output", (Flag("--outfile", "outfile", str, "FILE", "(CORPUS.ngrams)"),))
 
 COMMANDS = {command.name: command for command in (
     Command("serve", "serve a model over HTTP", _NAMED_MODEL,
-            (MODEL, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, EMBEDDINGS, ADAPTERS, ROPE,
-             LOG, _UNLISTED._replace(flags=_UNLISTED.flags + PRESETS)),
+            (MODEL, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, EMBEDDINGS,
+             ADAPTERS, ROPE, LOG, _UNLISTED._replace(flags=_UNLISTED.flags + PRESETS)),
             needs=SOURCES),
     Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
-            (MODEL, _CHAT, ENGINE, CACHE, DRAFTING, *_REPLIES, ADAPTERS, ROPE, LOG, _UNLISTED),
+            (MODEL, _CHAT, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, ADAPTERS, ROPE, LOG,
+             _UNLISTED),
             needs=SOURCES),
     Command("bench", "measure a model's speed on this machine", _NAMED_MODEL,
-            (MODEL, _BENCH, ENGINE, DRAFTING, _UNLISTED), needs=SOURCES),
+            (MODEL, _BENCH, ENGINE, DRAFTING,
+             _UNLISTED._replace(flags=_UNLISTED.flags + _UNMEASURED)), needs=SOURCES),
     Command("inspect", "describe a model, and the memory that it needs", "(MODEL | -m PATH | ...)",
             (MODEL, Group("output", (_JSON,)), ENGINE, ADAPTERS, ROPE), "name", SOURCES),
     Command("convert", "convert a safetensors checkpoint to GGUF", "REPO_OR_FOLDER",

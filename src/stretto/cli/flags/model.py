@@ -33,6 +33,10 @@ def _folder_to_be(name: str) -> str:
     return str(path)
 
 
+def _image_tokens(text: str) -> int:
+    return max(whole(-1)(text), 0)
+
+
 def _layers(first: str, last: str) -> tuple[int, int]:
     return whole()(first), whole()(last)
 
@@ -42,7 +46,7 @@ MODEL = Group("model", (
     Flag("-m --model", "model", str, "PATH", "a GGUF file, or a checkpoint's FOLDER[:TYPE]", "*"),
     Flag("-hf -hfr --hf-repo", "hf_repo", str, "REPO[:QUANT]", "a repository on the Hub", "*"),
     Flag("-hff --hf-file", "hf_file", str, "FILE", env="*"),
-    Flag("-mu --model-url", "model_url", str, "URL", "a GGUF file to download", "*"),
+    Flag("-mu --model-url", "model_url", str, "URL", env="*"),
     Flag("-dr --docker-repo", "docker_repo", str, "NAME[:TAG]", env="*"),
     Flag("-hft --hf-token", "hf_token", str, "TOKEN"),
     Flag("--offline", "offline", env="* =LLAMA_OFFLINE"),
@@ -62,6 +66,17 @@ ENGINE = Group("engine", (
          notice="weights are always copied into memory", harmless="auto|none|.*mlock"),
 ))
 
+MEDIA = Group("images and video", (
+    Flag("-mm --mmproj", "mmproj", str, "FILE", "the projector (a repository's or folder's own)",
+         "*"),
+    Flag("-mmu --mmproj-url", "mmproj_url", str, "URL", env="*"),
+    Flag("--mmproj-auto", "uses_projector", env="*", off="--no-mmproj --no-mmproj-auto"),
+    Flag("--image-min-tokens", "least_image_tokens", _image_tokens, "N", env="*"),
+    Flag("--image-max-tokens", "most_image_tokens", _image_tokens, "N", env="*"),
+    Flag("--media-path", "media_folder", files.folder, "FOLDER"),
+    Flag("--allow-private-media", "allows_private_media"),
+), rivals=("mmproj", "mmproj_url"))
+
 CACHE_DIR = Flag("--cache-dir", "cache_dir", _folder_to_be, "FOLDER", "(the cache folder)", "*")
 CACHE = Group("prompts on disk, and past the context", (
     CACHE_DIR,
@@ -75,8 +90,8 @@ CACHE = Group("prompts on disk, and past the context", (
 ))
 
 ROPE = Group("positions", (
-    Flag("--rope-scaling", "scaling", choice(*ROPE_SCALINGS), "KIND", "none, linear or yarn",
-         "ROPE_SCALING_TYPE"),
+    Flag("--rope-scaling", "scaling", choice(*ROPE_SCALINGS), "|".join(ROPE_SCALINGS),
+         env="ROPE_SCALING_TYPE"),
     Flag("--rope-scale", "factor", _factor, "X", "stretch the context this many times", "*"),
     Flag("--rope-freq-scale", "factor", _inverse_factor, "X", env="*"),
     Flag("--rope-freq-base", "base", between(2, 1e20, unset=0), "X", env="*"),

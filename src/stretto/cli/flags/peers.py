@@ -113,10 +113,8 @@ _IGNORED = (
         "--spec-autotune; -no-mtp --no-multi-token-prediction",
     ),
     *_ignored(
-        "it tunes image and audio input, which is off",
-        """--mmproj-auto !--no-mmproj !--no-mmproj-auto $*; --mtmd-kq-type TYPE;
-        --mmproj-offload !--no-mmproj-offload $*; --image-min-tokens N $*;
-        --image-max-tokens N $*""",
+        "it tunes llama.cpp's image encoder",
+        "--mtmd-kq-type TYPE; --mmproj-offload !--no-mmproj-offload $*",
         unless="off",
     ),
     *_ignored(
@@ -144,11 +142,6 @@ _IGNORED = (
 _LACKING = (
     *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
     *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
-    *_lacking(
-        "image and audio input",
-        """-mm --mmproj FILE $*; -mmu --mmproj-url URL $*; --media-path FOLDER;
-        --vision-gemma-4b-default; --vision-gemma-12b-default""",
-    ),
     *_lacking("context paging", "--kvflash N; --kvflash-policy POLICY; --kvflash-tau X"),
     *_lacking(
         "prompt compression",

@@ -31,4 +31,8 @@ PRESETS = (
         stands_for=f"-hf ggml-org/gpt-oss-20b-GGUF -hff gpt-oss-20b-mxfp4.gguf {_GPT_OSS}",
     ),
     Flag("--gpt-oss-120b-default", stands_for=f"-hf ggml-org/gpt-oss-120b-GGUF {_GPT_OSS}"),
+    Flag("--vision-gemma-4b-default", stands_for="-hf ggml-org/gemma-3-4b-it-qat-GGUF --port 8014"),
+    Flag(
+        "--vision-gemma-12b-default", stands_for="-hf ggml-org/gemma-3-12b-it-qat-GGUF --port 8014"
+    ),
 )

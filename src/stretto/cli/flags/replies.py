@@ -64,7 +64,7 @@ LIMITS = Group("what a reply may hold", (
     Flag("-r --reverse-prompt", "stop", one, "TEXT", "end where this comes", adds=True),
     Flag("--grammar-file", "grammar", files.nonempty_text, "FILE", "GBNF; or --grammar TEXT"),
     Flag("--grammar", "grammar", str, "TEXT"),
-    Flag("-jf --json-schema-file", "json_schema", files.schema, "FILE", "or -j JSON"),
+    Flag("-jf --json-schema-file", "json_schema", files.schema, "FILE"),
     Flag("-j --json-schema", "json_schema", values.json_object, "JSON"),
     Flag("--banned-string-file", "banned_strings", files.phrases, "FILE", "a phrase on each line"),
     Flag("--banned-n", "banned_n", whole(-1), "N"),

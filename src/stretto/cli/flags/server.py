@@ -18,7 +18,7 @@ SERVER = Group("server", (
          "* MODEL_ALIAS", adds=True),
     Flag("--api-prefix", "prefix", _prefix, "/PATH", env="*"),
     Flag("--path", "static_folder", files.folder, "FOLDER", "serve its files too", "STATIC_PATH"),
-    Flag("--metrics", "metrics", help="serve /metrics", env="ENDPOINT_METRICS"),
+    Flag("--metrics", "metrics", env="ENDPOINT_METRICS"),
     Flag("--slots", "slots", env="ENDPOINT_SLOTS", off="--no-slots"),
     Flag("--slot-save-path", "slot_folder", files.folder, "FOLDER", "where slots are saved"),
     Flag("--reply-memory", "reply_memory", help="give our replies their tokens back", env="*",
