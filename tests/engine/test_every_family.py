@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.adapters import random_lora
-from support.fixtures import TEXT, checkpoint
+from support.fixtures import TEXT, checkpoint, converted
 from support.schedules import assert_same_bits
 
 from stretto.core.batch import AdapterUse, Traits
@@ -25,3 +25,9 @@ def test_logits_never_change(name, tmp_path):
         Traits(adapters=(AdapterUse(0, -0.5), AdapterUse(1, 0.7, 20)), steering=steering),
     ]
     assert_same_bits(network, traits, examples=5, longest=320)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen35", "gemma3", "gemma4"])
+def test_nor_with_images(name):
+    network = open_network(converted(name), EngineSettings())
+    assert_same_bits(network, examples=15, longest=320, media_width=network.source.width)

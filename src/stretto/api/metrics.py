@@ -24,6 +24,7 @@ def report(call: Call) -> Response:
         "tokens_predicted_seconds_total": (now.reply_seconds, "Time spent writing"),
         "n_decode_total": (now.steps, "Steps of the engine"),
         "n_tokens_max": (now.longest, "The longest sequence so far"),
+        "image_tiles_encoded_total": (now.encoded_tiles, "Tiles that the projector has read"),
         "spec_decode_num_drafts_total": (now.drafts, "Drafts verified"),
         "spec_decode_num_draft_tokens_total": (now.drafted, "Tokens in them"),
         "spec_decode_num_accepted_tokens_total": (sum(now.accepted), "Those that were right"),

@@ -7,6 +7,7 @@ from stretto.api.settings_report import generation_settings
 from stretto.api.wire import Json, json_response
 from stretto.chat.service import Service
 from stretto.core.errors import UnavailableError, UnsupportedError
+from stretto.engine.media import as_text
 from stretto.engine.status import SlotReport
 
 
@@ -22,10 +23,11 @@ def sequences(call: Call) -> Response:
     """ik_llama.cpp's list of what each slot holds."""
     _check_enabled(call.service)
     model, contents = call.service.model, call.service.engine.status.contents
+    decode = model.tokenizer.decode
     held = (contents.get((call.tenant, slot)) for slot in range(model.settings.parallel))
     return json_response(
         [
-            {"slot_id": slot, "token_count": len(tokens), "prompt": model.tokenizer.decode(tokens)}
+            {"slot_id": slot, "token_count": len(tokens), "prompt": as_text(tokens, decode)}
             for slot, tokens in enumerate(each.tokens if each else [] for each in held)
         ]
     )

@@ -55,15 +55,17 @@ class Checkpoints:
         if self.windows:
             self.windows.resume(lease, nodes)
 
-    def prepare(self, lease: Lease, end: int) -> int:
-        """Says where the step must end: a state exists only between steps."""
-        if self.states:
-            end = min(end, self._next_mark(lease, lease.computed)) if lease.root else end
-            if lease.next_state < 0:
-                lease.next_state = self.states.take()
+    def step_end(self, lease: Lease, end: int) -> int:
+        """A state exists only between steps, so one ends where a checkpoint is due."""
+        if self.states and lease.root:
+            return min(end, self._next_mark(lease, lease.computed))
+        return end
+
+    def prepare(self, lease: Lease, end: int) -> None:
+        if self.states and lease.next_state < 0:
+            lease.next_state = self.states.take()
         if self.windows:
             self.windows.extend(lease, end)
-        return end
 
     def advance(self, lease: Lease, start: int) -> None:
         """After a step from `start`, once its whole pages are in the tree."""
@@ -71,7 +73,8 @@ class Checkpoints:
             self.states.drop(lease.state)
             lease.state, lease.next_state = lease.next_state, -1
         while lease.root and (start := self._next_mark(lease, start)) <= lease.computed:
-            self.save(lease, start)
+            if start == lease.computed or not self.states:  # a step cannot end in every image
+                self.save(lease, start)
         if self.windows:
             self.windows.expire(lease)
 

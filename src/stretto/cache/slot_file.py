@@ -3,11 +3,14 @@
 import base64
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
+from operator import itemgetter
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from stretto.cache.lease import Lease
 from stretto.cache.pieces import Part, Piece, contents, load
@@ -15,12 +18,13 @@ from stretto.cache.pool import Pool, Prefix
 from stretto.cache.tree import Held, page_tokens
 from stretto.core.batch import PAGE_TOKENS, AdapterUse, Stores, Traits
 from stretto.core.checksum import CHECKSUM_BYTES, checksum, checksum_of
+from stretto.core.media import Placed, Run, Tile
 
 VERSION = 1
 _MAGIC = b"STRSLOT\n"
 _RECORD = struct.Struct("<IIQ")  # kind, the position at which it ends, size
-_HEADER, _END = 0x100, 0x101  # the other kinds are `Part`s
-_LARGEST_HEADER = 2**28
+_HEADER, _END, _TILE = 0x100, 0x101, 0x102  # the other kinds are `Part`s
+_LARGEST_RECORD = 2**30  # of those that are read whole
 _CHUNK = 2**22
 
 
@@ -35,6 +39,7 @@ class Header(NamedTuple):
     vocabulary: str
     numerics: str  # the pieces serve only a server that has the same
     model: str
+    media: Sequence[Any] = ()  # the shape and the runs of each tile, whose pixels follow
 
     def encode(self) -> bytes:
         traits = {
@@ -42,7 +47,7 @@ class Header(NamedTuple):
             "adapters": self.traits.adapters,
             "steering": base64.b64encode(self.traits.steering).decode(),
         }
-        return json.dumps(self._asdict() | {"traits": traits, "media": []}).encode()
+        return json.dumps(self._asdict() | {"traits": traits}).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Header":
@@ -55,12 +60,18 @@ class Header(NamedTuple):
                 steering=base64.b64decode(own["steering"]),
             )
             tokens, marks = ([int(n) for n in given[name]] for name in ("tokens", "marks"))
-            names = (str(given[name]) for name in ("vocabulary", "numerics", "model"))
-            return cls(tokens, marks, traits, *names)
+            vocabulary, numerics, model = (
+                str(given[name]) for name in ("vocabulary", "numerics", "model")
+            )
+            return cls(tokens, marks, traits, vocabulary, numerics, model, list(given["media"]))
 
 
 def write(
-    file: BufferedIOBase, header: Header, stores: Stores, pieces: dict[Piece, Held]
+    file: BufferedIOBase,
+    header: Header,
+    stores: Stores,
+    pieces: dict[Piece, Held],
+    media: Placed = (),
 ) -> Iterator[None]:
     """Pauses after each piece. The caller holds the pages; checkpoints may go meanwhile."""
 
@@ -69,7 +80,14 @@ def write(
         file.writelines((head, content, checksum(head, content)))
 
     file.write(_MAGIC + VERSION.to_bytes(4, "little"))
-    record(_HEADER, 0, header.encode())
+    tiles: dict[Tile, list[Any]] = {}
+    for start, run in media:
+        tiles.setdefault(run.tile, []).append([start, *map(int, run[1:])])
+    listed = [{"shape": tile.pixels.shape, "runs": runs} for tile, runs in tiles.items()]
+    record(_HEADER, 0, header._replace(media=listed).encode())
+    for tile in tiles:
+        record(_TILE, 0, tile.pixels.tobytes())
+        yield
     for piece, held in pieces.items():
         # The last page may be a longer sequence's. A page can be cut short, but a state cannot.
         end = min(piece.end, len(header.tokens))
@@ -88,17 +106,35 @@ def read_header(file: BufferedIOBase) -> Header:
         raise SlotFileError("is not a slot that Stretto has saved")
     if (version := int.from_bytes(file.read(4), "little")) != VERSION:
         raise SlotFileError(f"is of format {version}, which needs a newer Stretto, or is damaged")
+    return Header.decode(_read_record(file, _HEADER))
+
+
+def read_media(file: BufferedIOBase, header: Header) -> Placed:
+    """Right after the header."""
+    placed = []
+    with _as_damage():
+        for listed in header.media:
+            pixels = np.frombuffer(_read_record(file, _TILE), np.uint8)
+            tile = Tile(pixels.reshape(*listed["shape"][:3], 3))
+            for numbers in listed["runs"]:
+                start, length, first, columns, time, advance, both_ways = map(int, numbers)
+                run = Run(tile, length, first, columns, time, advance, bool(both_ways))
+                placed.append((start, run))
+    return tuple(sorted(placed, key=itemgetter(0)))
+
+
+def _read_record(file: BufferedIOBase, wanted: int) -> bytes:
     with _as_damage():
         kind, _, size = _RECORD.unpack(head := file.read(_RECORD.size))
-    if kind != _HEADER or size > _LARGEST_HEADER:
+    if kind != wanted or size > _LARGEST_RECORD:
         raise _damaged()
     if checksum(head, data := file.read(size)) != file.read(CHECKSUM_BYTES):
         raise _damaged()
-    return Header.decode(data)
+    return data
 
 
 def check_pieces(file: BufferedIOBase, header: Header) -> dict[Piece, int]:
-    """Reads all that follows the header, and gives the offset of each piece."""
+    """Reads all that follows the media, and gives the offset of each piece."""
     offsets, pages = dict[Piece, int](), 0
     while True:
         offset = file.tell()

@@ -11,6 +11,7 @@ from stretto.core.settings import EngineSettings
 
 log = logging.getLogger(__name__)
 
+LONGEST_BLOCK = 2048  # tokens of an image that see one another, and so share a step
 _SPARE_SHARE = 0.5  # idle prefixes may take this much of the memory that is left over
 _NODE_BYTES = 1024  # about what the tree needs to remember a page
 
@@ -19,7 +20,11 @@ def least_capacity(layout: Layout, settings: EngineSettings, context: int) -> Ca
     """One full context, and the windows and states of all the requests that may run at once."""
     pages, users = pages_for(context), settings.parallel
     drafts = settings.draft.options.stages != ()
-    each = pages_for(layout.window) + 3 + pages_for(DEEPEST_DRAFT)
+    each = (
+        pages_for(layout.window)
+        + 3
+        + pages_for(LONGEST_BLOCK if settings.projector else DEEPEST_DRAFT)
+    )
     windows = min(users * each + pages_for(settings.batch), users * pages)
     return Capacity(
         pages if layout.page_bytes else users * pages,

@@ -1,8 +1,10 @@
 """Says where a prompt left the cached one, so that a person can mend the client that sent it."""
 
+from functools import partial
 from typing import NamedTuple
 
 from stretto.engine.generation import Generation
+from stretto.engine.media import as_text
 from stretto.weights.tokenizer import Tokenizer
 
 _SHOWN_TOKENS = 12
@@ -34,12 +36,13 @@ def departure(generation: Generation, tokenizer: Tokenizer) -> Departure | None:
         (at, index) for index, at in enumerate(request.outline.contents) if 0 <= at <= position
     ]
     start, message = max(begun) if begun else (0, None)
-    before = tokenizer.decode(request.prompt[start:position], keep_prefix=True)
+    decode = partial(tokenizer.decode, keep_prefix=True)
+    before = decode(request.prompt[start:position])
     return Departure(
         position,
         message,
         len(before),
-        tokenizer.decode(tokens[max(matched - _SHOWN_TOKENS, 0) : matched], keep_prefix=True),
-        tokenizer.decode(instead[:_SHOWN_TOKENS], keep_prefix=True),
-        tokenizer.decode(tokens[matched : matched + _SHOWN_TOKENS], keep_prefix=True),
+        as_text(tokens[max(matched - _SHOWN_TOKENS, 0) : matched], decode),
+        as_text(instead[:_SHOWN_TOKENS], decode),
+        as_text(tokens[matched : matched + _SHOWN_TOKENS], decode),
     )

@@ -66,6 +66,10 @@ class Engine:
         if len(request.prompt) > self._model.longest_prompt:
             raise ContextExceededError(len(request.prompt), self._model.longest_prompt + 1)
         self._model.check_tokens("prompt", request.prompt)
+        try:
+            self._model.check_media(request.media, len(request.prompt))
+        except ValueError as error:
+            raise RequestError("prompt", str(error)) from None
         self._model.check_tokens("logit_bias", request.sampling.logit_bias)
         tokenizer = self._model.tokenizer
         if len(banned_tokens(request.sampling, tokenizer.end_tokens)) == len(tokenizer):

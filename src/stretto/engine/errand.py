@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
+from stretto.engine.media import Media
 from stretto.engine.messages import Failed
 from stretto.engine.sequence import Sequence
 from stretto.engine.status import SlotContents
@@ -31,6 +32,7 @@ class Errand:
             pinned=True,
             marks=contents.marks,
             spare=1,
+            media=Media(contents.media, tenant) if contents.media else None,
         )
         self.finish, self.done, self.computed = finish, done, 0
 

@@ -12,6 +12,7 @@ from stretto.draft.drafter import Reply
 from stretto.draft.governor import Writer
 from stretto.engine.cut import Cut
 from stretto.engine.holdback import Holdback
+from stretto.engine.media import Media
 from stretto.engine.messages import Finished, Request, Sink, Token, Usage
 from stretto.engine.model import Model
 from stretto.engine.picker import Pick, Picker, Row
@@ -54,13 +55,16 @@ class Generation:
         self._least_run = request.least_run if model.can_shift else 0
         # Rewinds and shifts resume from the tree, so they need one even if nothing is shared.
         private = f"\0{uuid.uuid4()}" if request.bans or self._cut else None
+        tenant = request.tenant if request.cache_prompt else None
+        media = Media(request.media, tenant) if request.media else None
         self.sequence = Sequence(
             self._history,
             request.tenant if request.cache_prompt else private,
             turn=turn,
             slot=request.slot,
             pinned=request.slot >= 0,
-            marks=request.outline.boundaries,
+            marks=request.outline.boundaries + (media.marks if media else ()),
+            media=media,
         )
         self.must_restart = False  # the loop must then preempt the sequence, and call `restart`
         self._rewind_to: int | None = None
@@ -72,7 +76,6 @@ class Generation:
         self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
         self._started = self._first_token = 0.0
         self.drafted = self.accepted = 0
-        tenant = request.tenant if request.cache_prompt else None
         known = self._history, len(request.prompt), tenant, request.drafting, request.sampling
         self.writer = Writer(Reply(*known, self._picker.forced_tokens))
         n_max = request.drafting.limits.n_max if request.drafting.stages is None else None
@@ -84,7 +87,8 @@ class Generation:
         if self._rewind_to is not None:
             del history[self._rewind_to :]
         self._rewind_to, self.must_restart = None, False
-        sequence.tokens, sequence.least_run = history, self._least_run
+        sequence.tokens = sequence.media.keyed(history) if sequence.media else history
+        sequence.least_run = self._least_run
         stretched = len(history) >= self._stretches_at
         sequence.traits = self.request.traits._replace(stretched=stretched, draw=self._picker.draw)
         if self._cut and (discarded := self._cut.discarded(len(history))):

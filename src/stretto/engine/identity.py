@@ -18,7 +18,8 @@ class Identity:
         self._file, self._folder, settings = model.file, folder, model.settings
         self._adapters = [adapter.stamps for adapter in model.wiring.source.adapters]
         drafter, draft_file = model.wiring.drafter, model.wiring.draft_file
-        self._weights = self._file.stamps + (draft_file.stamps if draft_file else ())
+        files = self._file, draft_file, model.encoder.file if model.encoder else None
+        self._weights = [stamp for file in files if file for stamp in file.stamps]
         self._stamps = [stamp for each in (self._weights, *self._adapters) for stamp in each]
         self._setup = (
             VERSION,

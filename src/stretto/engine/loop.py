@@ -7,6 +7,7 @@ from functools import partial
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.embedding import Embedding
+from stretto.engine.encodings import Encodings
 from stretto.engine.errand import Errand
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Failed, Finished
@@ -35,6 +36,9 @@ class StepLoop:
             grouping=model.grouping,
         )
         self._speculation = Speculation(model, self.scheduler)
+        self._encodings = model.encoder and Encodings(
+            model.encoder, model.settings, self.status.totals
+        )
         self._jobs: dict[Sequence, Job] = {}
         self._readings: dict[Sequence, Reading] = {}
         self._after: dict[Sequence, list[Callable[[], None]]] = {}
@@ -76,6 +80,7 @@ class StepLoop:
             action()
 
     def step(self) -> None:
+        start = time.perf_counter()
         work, copies, window_copies, admitted, moves = self.scheduler.schedule()
         self._tiers.settle(busy=True)
         for sequence in admitted:
@@ -95,6 +100,10 @@ class StepLoop:
             for sequence in self.scheduler.running.copy():
                 if sequence.transfer or not sequence.pending:
                     self._transfer(self._jobs[sequence])
+        if self._encodings:
+            seconds = time.perf_counter() - start
+            for sequence, error in self._encodings.advance(self.scheduler.running, seconds):
+                self._fail(self._jobs[sequence], error)
 
     def abort(self, error: StrettoError) -> None:
         """Tell every request that the loop has stopped for good."""
@@ -189,7 +198,7 @@ class StepLoop:
     def _end_prompt(self, generation: Generation) -> None:
         sequence = generation.sequence
         self._readings.pop(sequence, None)
-        if not sequence.hit.from_disk:
+        if not (sequence.hit.from_disk or sequence.media):
             self._tiers.note_prompt(generation.usage())
         if sequence.lease and generation.request.cache_prompt:  # the reply may take minutes
             self._tiers.keep(sequence, sequence.lease)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
 from stretto.core.display import in_units, progress_bar
 from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
+from stretto.core.media import Placed
 from stretto.core.settings import EngineSettings
-from stretto.engine.capacity import fit
+from stretto.engine.capacity import LONGEST_BLOCK, fit
 from stretto.engine.draft_weights import with_drafter
 from stretto.engine.grouping import Grouping
 from stretto.engine.overrides import overridden
@@ -28,6 +30,9 @@ from stretto.models.lora import Adapter
 from stretto.weights.locate import locate_adapter
 from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from stretto.models.vision import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -48,15 +53,20 @@ class Model:
     short_context: int  # the longest sequence that is not stretched
     pooling: str
     numerics: bytes = b""  # tells apart back ends whose bits differ
+    encoder: "Encoder | None" = None
 
     @property
     def grouping(self) -> Grouping | None:
         factor, width = self.settings.group_factor, self.settings.group_width
-        return Grouping(factor, width) if factor > 1 and self.layout.movable else None
+        return Grouping(factor, width) if factor > 1 and self._is_movable else None
 
     @property
     def can_shift(self) -> bool:
-        return self.layout.movable and not self.grouping
+        return self._is_movable and not self.grouping
+
+    @property
+    def _is_movable(self) -> bool:
+        return self.layout.movable and not self.encoder  # a cut might fall within an image
 
     @property
     def shifts_context(self) -> bool:
@@ -83,6 +93,21 @@ class Model:
             if not 0 <= token < size:
                 raise RequestError(field, f"token {token} is not in the vocabulary of {size}")
 
+    def check_media(self, media: Placed, length: int) -> None:
+        """Of a prompt so long. Raises ValueError."""
+        end = 0
+        for start, run in media:
+            if not self.encoder:
+                raise ValueError("it has images, and the server has no projector (--mmproj)")
+            fits = end <= start and 0 < run.length <= length - start
+            if not (fits and all(0 <= number < 2**24 for number in run[1:])):
+                raise ValueError("an image lies outside it")
+            if run.first + run.length > self.encoder.rows(run.tile):
+                raise ValueError("an image was cut up for another projector")
+            if run.both_ways and run.length > LONGEST_BLOCK:
+                raise ValueError(f"an image has more than {LONGEST_BLOCK} tokens")
+            end = start + run.length
+
 
 def open_network(path: Path, settings: EngineSettings) -> Wiring:
     """The model with its adapters, all checked. No weights are read."""
@@ -95,15 +120,20 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     wiring = open_network(path, settings)
     source, file = wiring.source, wiring.source.file
     pooling = chosen_pooling(wiring, settings.pooling)
+    encoder = None
+    if settings.projector:
+        from stretto.models.vision import open_encoder  # most launches need none
+
+        encoder = open_encoder(ModelFile.open(Path(settings.projector)), source)
     available = head_start.stop() + available_memory()
-    room = available - wiring.size - WORKING_MEMORY
+    room = available - wiring.size - (encoder.file.size if encoder else 0) - WORKING_MEMORY
     if room <= 0:
         raise ModelError(
             f"{path.name} needs {in_units(available - room)} of memory and "
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
     try:
-        backend, tokenizer = _build_together(wiring, settings)
+        backend, tokenizer = _build_together(wiring, encoder, settings)
         context, capacity = fit(backend.layout, settings, source.context, room)
         backend.allocate(capacity)
         sound = _trial_step(backend, backend.layout)
@@ -130,15 +160,21 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         short_context(source),
         pooling,
         backend.numerics(),
+        encoder,
     )
 
 
-def _build_together(wiring: Wiring, settings: EngineSettings) -> tuple[CpuBackend, Tokenizer]:
+def _build_together(
+    wiring: Wiring, encoder: "Encoder | None", settings: EngineSettings
+) -> tuple[CpuBackend, Tokenizer]:
     """Repacking mostly waits for fresh memory, and neither job holds the GIL for long."""
-    with ThreadPoolExecutor(1) as helper, progress_bar("loading", wiring.size) as progress:
+    size = wiring.size + (encoder.file.size if encoder else 0)
+    with ThreadPoolExecutor(1) as helper, progress_bar("loading", size) as progress:
         building = helper.submit(Tokenizer, wiring.source.file)
         try:
             backend = CpuBackend(wiring, settings, progress.update, wiring.drafter)
+            if encoder:
+                encoder.load(backend.stage)
             return backend, building.result()
         finally:
             del building  # its error refers to this frame, and the cycle would keep the weights

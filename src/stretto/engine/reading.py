@@ -37,7 +37,7 @@ class Reading:
         for token, (row, (ids, best, total, _)) in zip(following, rows, strict=False):
             listed = zip(ids[: self._request.top_logprobs or 0], best, strict=False)
             alternatives = [(id_, logit - total) for id_, logit in listed]
-            self._scores.append((float(logits(row)[token]) - total, alternatives))
+            self._scores.append((float(logits(row)[max(token, 0)]) - total, alternatives))
         if not (sequence := self._generation.sequence).pending:
             sequence.every_row = False
             self._generation.sink(PromptScores(self._scores))

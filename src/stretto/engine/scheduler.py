@@ -98,7 +98,8 @@ class Scheduler:
         if not self.pool.extend(lease, first + depth):
             depth = len(lease.pages) * PAGE_TOKENS - first
         if checkpoints := self.pool.checkpoints:
-            return checkpoints.prepare(lease, first + depth) - first
+            depth = checkpoints.step_end(lease, first + depth) - first
+            checkpoints.prepare(lease, first + depth)
         return depth
 
     def commit(self, work: Work, count: int = 0) -> None:
@@ -148,7 +149,7 @@ class Scheduler:
         """Split the step evenly; what the short sequences leave goes to the long ones."""
         if not self._causal:
             return [self._work(sequence, sequence.pending, moves) for sequence in self.running]
-        queue = [each for each in self.running if each.pending and not each.transfer][: self._batch]
+        queue = [each for each in self.running if each.is_ready][: self._batch]
         if (decoding := [*map(_pending, queue)].count(1)) == len(queue):
             return [self._work(sequence, 1, moves) for sequence in queue]
         budget = self._batch
@@ -156,7 +157,7 @@ class Scheduler:
             budget = min(budget, max(decoding + SHARED_STEP_TOKENS, len(queue)))
         work = []
         for index, sequence in enumerate(sorted(queue, key=_pending)):
-            share = budget // (len(queue) - index)
+            share = max(budget // (len(queue) - index), 1)  # an image may have taken more
             work.append(self._work(sequence, min(sequence.pending, share), moves))
             budget -= len(work[-1].span.tokens)
         return work
@@ -169,9 +170,13 @@ class Scheduler:
         if grouping := self._grouping:
             most, lag = min(most, grouping.room(start)), grouping.lag(start)
             moves += grouping.moves(lease.pages, start, stretched=sequence.traits.stretched)
-        end = start + most
-        if checkpoints := self.pool.checkpoints:
-            end = checkpoints.prepare(lease, end)
+        end, checkpoints, media = start + most, self.pool.checkpoints, sequence.media
+        if checkpoints:
+            end = checkpoints.step_end(lease, end)
+        if media:
+            end = media.step_end(start, end)
+        if checkpoints:
+            checkpoints.prepare(lease, end)
         span = Span(
             sequence.tokens[start:end],
             start,
@@ -183,4 +188,4 @@ class Scheduler:
             sequence.traits,
             lag,
         )
-        return Work(sequence, span)
+        return Work(sequence, media.filled(span) if media else span)

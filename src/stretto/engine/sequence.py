@@ -8,6 +8,7 @@ from stretto.cache.lease import Lease
 from stretto.cache.pool import Pool, Prefix
 from stretto.cache.tree import Scope, Tokens
 from stretto.core.batch import Traits
+from stretto.engine.media import Media
 
 
 class Source(Protocol):
@@ -45,6 +46,7 @@ class Sequence:
     source: Source | None = None
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
     spare: int = 0  # how many of the last tokens are not to be computed
+    media: Media | None = None
 
     place: tuple[int, int] = (0, 0)  # in the queue
     computed: int = 0
@@ -58,6 +60,13 @@ class Sequence:
     @property
     def pending(self) -> int:
         return len(self.tokens) - self.spare - self.computed
+
+    @property
+    def is_ready(self) -> bool:
+        """For a step."""
+        if self.media and any(self.media.missing(self.computed, self.computed + 1)):
+            return False
+        return self.pending > 0 and not self.transfer
 
     @property
     def scope(self) -> Scope | None:

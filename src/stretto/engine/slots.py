@@ -13,6 +13,7 @@ from stretto.core.batch import Traits
 from stretto.core.errors import StrettoError
 from stretto.engine.errand import Errand
 from stretto.engine.loop import StepLoop
+from stretto.engine.media import Media
 from stretto.engine.model import Model
 from stretto.engine.sequence import Sequence
 from stretto.engine.status import SlotContents
@@ -45,19 +46,20 @@ class Slots:
             )
             saved[:], traits = contents.tokens, contents.scope.traits
             names = vocabulary, identity.numerics(traits).hex(), self._model.file.path.name
-            header = Header(saved, sorted(set(contents.marks)), traits, *names)
+            tokens = [max(token, 0) for token in saved]  # the media have the rest
+            header = Header(tokens, sorted(set(contents.marks)), traits, *names)
 
             def finish(sequence: Sequence) -> Iterator[None]:
                 assert sequence.lease and stores
                 self._tiers.pool.seal(sequence.lease)
                 pieces = pieces_of(sequence.lease.path)
                 file.seek(0)  # it starts again if it is preempted
-                yield from slot_file.write(file, header, stores, pieces)
+                yield from slot_file.write(file, header, stores, pieces, contents.media)
                 file.truncate()
 
             # Of state that is lossy, or was to stay out of the cache, only the tokens are saved.
             is_cached = contents.shared and not (contents.scope.lossy or self._model.grouping)
-            needed = contents if is_cached else contents._replace(tokens=[])
+            needed = contents if is_cached else contents._replace(tokens=[], media=())
             errand = Errand(slot, needed, lambda sequence: _explained(finish(sequence)), done)
             self._tiers.look_up(errand.sequence)
             self._loop.add(errand)
@@ -70,9 +72,17 @@ class Slots:
         header = self.read_header(file)
         if len(header.tokens) >= (context := self._model.context):
             raise SlotFileError(f"has {len(header.tokens)} tokens, and -c is {context}")
+        media = slot_file.read_media(file, header)
+        try:
+            self._model.check_media(media, len(header.tokens))
+        except ValueError as error:
+            raise SlotFileError(f"cannot be used: {error}") from None
+        header = header._replace(tokens=Media(media, tenant).keyed(header.tokens))
         offsets = slot_file.check_pieces(file, header)
         traits = header.traits if self._can_apply(header.traits) else Traits()
-        contents = SlotContents(Scope(tenant, traits), header.tokens, tuple(header.marks))
+        contents = SlotContents(
+            Scope(tenant, traits), header.tokens, tuple(header.marks), media=media
+        )
         stores, serves = self._model.backend.stores, self._tiers.identity.numerics(traits).hex()
 
         def finish(sequence: Sequence) -> Iterator[None]:

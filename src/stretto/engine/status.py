@@ -6,6 +6,7 @@ from itertools import count, zip_longest
 from typing import NamedTuple
 
 from stretto.cache.tree import Scope, common_length
+from stretto.core.media import Placed
 from stretto.engine.departure import Departure, departure
 from stretto.engine.generation import Generation
 from stretto.engine.messages import Request
@@ -36,6 +37,7 @@ class SlotContents(NamedTuple):
     tokens: list[int]
     marks: tuple[int, ...] = ()
     shared: bool = True  # if not, it has asked to stay out of the cache
+    media: Placed = ()
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Totals:
     steps: int = 0
     spans: int = 0
     longest: int = 0
+    encoded_tiles: int = 0
     drafts: int = 0
     drafted: int = 0
     accepted: tuple[int, ...] = ()  # for each position in a draft
@@ -88,11 +91,14 @@ class Status:
             return
         report, usage, totals = _report(generation, *begun), generation.usage(), self.totals
         request, sequence = generation.request, generation.sequence
+        end = sequence.computed
+        media, end = sequence.media.before(end) if sequence.media else ((), end)
         contents = SlotContents(
             Scope(request.tenant, sequence.traits.numerics, sequence.lossy),
-            sequence.tokens[: sequence.computed],
+            sequence.tokens[:end],
             (*sequence.marks, generation.prompt_tokens - 1),
             request.cache_prompt,
+            media,
         )
         self.replace(request.tenant, sequence.slot, contents)
         self._finished[request.tenant, sequence.slot] = report._replace(running=False)

@@ -1,6 +1,7 @@
 """Sets up where a model's prefixes are kept: the pool, and the disk tier behind it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from stretto.cache.disk.tier import DiskTier, Pace
 from stretto.cache.disk.writer import Labels
@@ -9,6 +10,7 @@ from stretto.cache.pool import Pool
 from stretto.core.folders import cache_folder
 from stretto.engine.capacity import idle_limit
 from stretto.engine.identity import Identity
+from stretto.engine.media import as_text
 from stretto.engine.messages import Usage
 from stretto.engine.model import Model
 from stretto.engine.sequence import Sequence
@@ -35,7 +37,9 @@ class Tiers:
                 root_of=self.identity.root,
                 layout=layout,
                 stores=stores,
-                labels=Labels(model.file.path.name, model.tokenizer.decode),
+                labels=Labels(
+                    model.file.path.name, partial(as_text, decode=model.tokenizer.decode)
+                ),
                 pace=Pace(model.file.parameters * _SECONDS_PER_PARAMETER),
                 most_behind=model.capacity.pages // 2,
             )

@@ -13,16 +13,18 @@ from stretto.cache.tree import Tokens, page_tokens
 from stretto.core.batch import PAGE_TOKENS
 from stretto.core.checksum import CHECKSUM_BYTES, checksum
 
+TOKEN_BYTES = 8
 _BLOCK = 4096  # that a file system allocates at a time
-_ROW_BYTES = 1024  # about what the index needs for a piece
+_ROW_BYTES = 1280  # about what the index needs for a piece
 
 
 def packed(tokens: Tokens) -> bytes:
-    return struct.pack(f">{len(tokens)}I", *tokens)
+    """No token, nor an image's key, begins with the byte 255."""
+    return struct.pack(f">{len(tokens)}q", *tokens)
 
 
 def unpacked(data: bytes) -> Tokens:
-    return struct.unpack(f">{len(data) // 4}I", data)
+    return struct.unpack(f">{len(data) // TOKEN_BYTES}q", data)
 
 
 def key_of(parent: bytes, part: Part, tokens: Tokens) -> bytes:

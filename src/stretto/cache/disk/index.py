@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stretto.cache.disk.files import Files, key_of, packed, unpacked
+from stretto.cache.disk.files import TOKEN_BYTES, Files, key_of, packed, unpacked
 from stretto.cache.pieces import Part, Piece
 from stretto.cache.tree import Tokens, common_length
 from stretto.core.errors import first_line
@@ -136,7 +136,7 @@ class Index:
     def along(self, parent: bytes, part: Part, tokens: Tokens) -> list[Tokens]:
         """The pieces whose tokens these begin with, the longest first."""
         whole = packed(tokens)
-        prefixes = [whole[:end] for end in range(0, len(whole) + 1, 4)]
+        prefixes = [whole[:end] for end in range(0, len(whole) + 1, TOKEN_BYTES)]
         marks = ", ".join("?" * len(prefixes))
         query = f"SELECT tokens {_AT_PLACE} AND tokens IN ({marks}) ORDER BY tokens DESC"
         return [unpacked(row[0]) for row in self._query(query, parent, part, *prefixes)]

@@ -112,6 +112,8 @@ class Found:
     def beats(self, prefix: Prefix) -> bool:
         if self.length <= prefix.cached:
             return False
+        if min(self.tokens[prefix.cached : self.length]) < 0:  # encoding an image is dearest
+            return True
         held = prefix.matched // PAGE_TOKENS
         missing = (part for part, page, _ in self.keys if part != Part.PAGE or page >= held)
         layout = self.tier.layout
