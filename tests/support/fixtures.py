@@ -30,7 +30,7 @@ _LLAMA = FAMILIES.parent / "llama" / "hf"
 def checkpoint(name):
     """A Hugging Face folder, a head's, or for one of LORAS PEFT's. Copy it before changing it."""
     is_head = (HEAD_FOLDERS / name).is_dir()
-    folder = (write_head if is_head else write_weights)(name, _scratch() / name)
+    folder = (write_head if is_head else write_weights)(name, scratch() / name)
     if name not in LORAS and (name.endswith("-mtp") or not is_head):
         content, config = _tokenizer(name)
         tokenizers.save(folder, content, **config)
@@ -39,7 +39,7 @@ def checkpoint(name):
 
 @cache
 def converted(name):
-    path = _scratch() / f"{name}.gguf"
+    path = scratch() / f"{name}.gguf"
     convert(checkpoint(name), path, "bf16", name)
     return path
 
@@ -62,7 +62,7 @@ def fingerprints(file):
 
 
 @cache
-def _scratch():
+def scratch():
     folder = tempfile.mkdtemp(prefix="stretto-fixtures-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

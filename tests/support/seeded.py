@@ -11,6 +11,7 @@ import numpy as np
 
 FAMILIES = Path(__file__).parents[1] / "fixtures" / "families"
 HEAD_FOLDERS = FAMILIES.parent / "heads"
+VISION_FOLDERS = FAMILIES.parent / "vision"
 
 
 def write_head(name, folder):
@@ -25,6 +26,16 @@ def write_weights(name, folder):
     return _write(folder, FAMILIES / name)
 
 
+def write_vision(name, folder):
+    return _write(folder, VISION_FOLDERS / name)
+
+
+def seeded_pixels(shape):
+    """Noise. The shape is that of some tiles: tile, frame, row and column."""
+    rng = np.random.RandomState(sum(shape))
+    return rng.randint(0, 256, (*shape, 3), np.int64).astype(np.uint8)
+
+
 def _write(folder, source, *more):
     files = defaultdict(dict)
     lists = [path for each in (source, *more) for path in each.glob("tensors.txt")]
@@ -34,7 +45,7 @@ def _write(folder, source, *more):
             tensors = files[line.removesuffix(":")]
         else:
             tensor, shape, mean, deviation = line.split()
-            shape = [int(length) for length in shape.split("x")]
+            shape = [int(length) for length in shape.split("x") if length != "scalar"]
             tensors[tensor] = _random(tensor, shape, float(mean), float(deviation))
     for file, tensors in files.items():
         _write_safetensors(folder / file, tensors)

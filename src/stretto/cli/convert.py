@@ -7,7 +7,7 @@ from stretto.cli.flags.parser import Given
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.core.folders import local_path
-from stretto.weights.convert import convert, usual_type
+from stretto.weights.convert import convert, convert_projector, usual_type
 from stretto.weights.locate import fetch_checkpoint, is_repository
 
 log = logging.getLogger(__name__)
@@ -25,9 +25,11 @@ def run(given: Given) -> None:
         folder = fetch_checkpoint(source)
     elif not folder.is_dir():
         raise ModelError(f"{folder} is not a folder; name a checkpoint's folder, or OWNER/REPO")
-    output_type = given.get("outtype") or usual_type(folder)
-    _check(target := local_path(outfile or f"{name}-{output_type}.gguf"))
-    convert(folder, target, output_type, name)
+    is_projector = given.get("writes_projector")
+    output_type = given.get("outtype") or ("f16" if is_projector else usual_type(folder))
+    prefix = "mmproj-" if is_projector else ""
+    _check(target := local_path(outfile or f"{prefix}{name}-{output_type}.gguf"))
+    (convert_projector if is_projector else convert)(folder, target, output_type, name)
     log.info("wrote %s (%s)", target, in_units(target.stat().st_size))
 
 

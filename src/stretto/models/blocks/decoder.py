@@ -71,6 +71,10 @@ class Decoder:
         self.head = Logits(source, self.embeddings, logit_scale)
         self._is_steered = not source.drafts
         self.last_whole = len(layers) - 1  # the last block whose input has every row in any case
+        # DeepStack: an image brings more inputs, which are added after the first blocks.
+        self._deep_inputs = 0 if source.drafts else source.amount("n_deepstack_layers")
+        if self._deep_inputs > max(self.last_whole, 0):
+            raise source.file.corrupt(f"{len(layers)} blocks have {self._deep_inputs} deep inputs")
 
     def forward(self, ops: Ops[Rows]) -> Rows:
         *_, x = self.residuals(ops, whole=False)
@@ -81,6 +85,7 @@ class Decoder:
         yield (x := self.embeddings(ops))
         for block, layer in enumerate(self._layers):
             x = layer(ops, x, last=block == self.last_whole and not whole)
+            x = ops.inject(x, block + 1) if block < self._deep_inputs else x
             yield (x := self._steered(ops, x, block))
 
     def tapped(self, ops: Ops[Rows], blocks: Sequence[int]) -> tuple[Rows, list[Rows]]:

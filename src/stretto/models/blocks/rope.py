@@ -45,6 +45,21 @@ def load_rope(source: Source, head_size: int, *, adjacent: bool, dimensions: int
     return Rope(head_size, usual, magnitude, adjacent, divided("factors_long"))
 
 
+def multimodal_rope(source: Source, head_size: int, *, interleaved: bool) -> Rope:
+    """Qwen's M-RoPE: each pair turns with a token's time, row or column, which in text are equal."""
+    rope, key = load_rope(source, head_size, adjacent=False), "rope.dimension_sections"
+    if not (sections := source.file.get_list(f"{source.family}.{key}", int, [])):
+        return rope
+    pairs = np.arange(len(rope.frequencies))
+    if len(sections) < 3 or not all(0 <= count <= _LARGEST_HEAD for count in sections):
+        raise source.file.corrupt(f"{source.family}.{key} is {sections[:8]}")
+    if interleaved:  # the axes take turns, and time gets what the others leave
+        axes = np.where(pairs // 3 < np.array(sections)[pairs % 3], pairs % 3, 0)
+    elif len(axes := np.repeat(range(3), sections[:3])) != len(pairs):
+        raise source.file.corrupt(f"M-RoPE has sections of {sections[:3]} in {len(pairs)} pairs")
+    return replace(rope, axes=axes.tolist())
+
+
 def local_rope(source: Source, head_size: int) -> Rope:
     """That of windowed layers, which have a base of their own and no scaling."""
     dimensions = source.count("rope.dimension_count_swa", head_size)

@@ -1,7 +1,4 @@
-"""Qwen3.5, with or without experts, and Qwen3-Next: Gated DeltaNet, with some gated attention.
-
-Qwen3.5's M-RoPE gives a token three positions. For text they are equal, which makes it plain RoPE.
-"""
+"""Qwen3.5, with or without experts, and Qwen3-Next: Gated DeltaNet, with some gated attention."""
 
 from collections.abc import Iterable
 
@@ -11,7 +8,7 @@ from stretto.models.blocks.columns import by_head
 from stretto.models.blocks.decoder import Block, Decoder, Mixer
 from stretto.models.blocks.delta_net import DeltaNet
 from stretto.models.blocks.feed_forward import dense_or_experts
-from stretto.models.blocks.rope import load_rope
+from stretto.models.blocks.rope import multimodal_rope
 from stretto.models.projection import project
 from stretto.models.source import Source
 
@@ -34,7 +31,7 @@ def qwen35(source: Source) -> Decoder:
 
 
 def blocks(source: Source, numbers: Iterable[int]) -> list[Block]:
-    rope = load_rope(source, head_size(source), adjacent=False)
+    rope = multimodal_rope(source, head_size(source), interleaved=True)
 
     def mixer(block: int) -> Mixer:
         if source.holds(f"blk.{block}.ssm_a"):

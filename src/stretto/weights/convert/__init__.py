@@ -2,5 +2,6 @@
 
 from stretto.weights.convert.adapter import convert_adapter
 from stretto.weights.convert.model import convert, usual_type
+from stretto.weights.convert.vision.model import convert_projector, has_projector
 
-__all__ = ["convert", "convert_adapter", "usual_type"]
+__all__ = ["convert", "convert_adapter", "convert_projector", "has_projector", "usual_type"]

@@ -31,7 +31,7 @@ EXPERTS: Names = {
 
 _RENAMES: Renames = (
     # Inside a multimodal model, or without a head.
-    (r"^(model\.)?language_model\.(model\.)?", ""),
+    (r"^(model\.)?(language|text)_model\.(model\.)?", ""),
     (r"^(?=(layers|norm|embed_tokens\w*|per_layer\w*)\.)", "model."),
     # Mixtral's and Granite's words for experts.
     (r"\.block_sparse_moe\.", ".mlp."),

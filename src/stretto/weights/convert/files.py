@@ -20,6 +20,9 @@ _OPTIONAL = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
     "README.md",  # all that tells Qwen3's reranker from a chat model, besides its name
 )
 _OF_A_MODULE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)")

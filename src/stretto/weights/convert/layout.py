@@ -12,7 +12,7 @@ EXPERT = re.compile(r"(?<=\.experts)\.([0-9]{1,9})(?=\.)")
 # Other halves of multimodal models, what predicts further tokens, and tables that GGUF derives.
 _NEVER_NEEDED = re.compile(
     r"(model\.)?(visual|vision_tower|vision_model|audio_tower|multi_modal_projector"
-    r"|embed_vision|embed_audio|mtp)\.|(model\.)?image_newline$|.*\.inv_freq$"
+    r"|connector|embed_vision|embed_audio|mtp)\.|(model\.)?image_newline$|.*\.inv_freq$"
 )
 
 

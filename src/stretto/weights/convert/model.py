@@ -35,7 +35,7 @@ def usual_type(folder: Path) -> str:
 
 def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
     family = family_of(folder, given := text_config(folder))
-    with _explained(folder):
+    with explained(folder):
         config = family.config.of(folder / "config.json", family.completed(given))
         checkpoint = Checkpoint(folder, name, config)
         parameters, tensors = _contents(checkpoint, family)
@@ -78,7 +78,7 @@ def _write_general(writer: gguf.GGUFWriter, checkpoint: Checkpoint, file_type: s
 
 
 @contextmanager
-def _explained(folder: Path) -> Iterator[None]:
+def explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except UnsupportedError as feature:

@@ -20,7 +20,7 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
     further = (f"{layout.blocks}.{block}.{name}" for block in range(own, total) for name in JOINING)
     for name in itertools.chain(layout.required(total), further):
         if name not in sources and f"{name}.weight" not in sources:
-            raise _lacks(checkpoint, name)
+            raise lacks(checkpoint, name)
     planned: Tensors = {}
     for source, tensor in _with_stacked_experts(checkpoint, sources, experts).items():
         parts = layout.parts(source)
@@ -33,7 +33,7 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
                 for step in part.steps:
                     planned[part.name] = step.of_tensor(planned[part.name])
             except (ValueError, IndexError):
-                raise _misfit(checkpoint, source, tensor) from None
+                raise misfit(checkpoint, source, tensor) from None
     return planned
 
 
@@ -57,7 +57,7 @@ def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
             raise UnsupportedError(f"{source!r:.120} in a model of {len(config.layers)} layers")
         wanted = (config.hidden_size, 2 * config.hidden_size) if ".eh_proj.w" in name else None
         if not all(tensor.shape) or wanted not in (None, tensor.shape):
-            raise _misfit(checkpoint, source, tensor)
+            raise misfit(checkpoint, source, tensor)
         needed[name] = tensor
     return needed
 
@@ -77,7 +77,7 @@ def _with_stacked_experts(checkpoint: Checkpoint, tensors: Tensors, count: int) 
                 f"{count}; download it again"
             )
         if odd := next((each for each in stack.values() if each.shape != stack[0].shape), None):
-            raise _misfit(checkpoint, name, odd)
+            raise misfit(checkpoint, name, odd)
         result[name] = LazyTensor.stacked([stack[expert] for expert in range(count)])
     return result
 
@@ -89,20 +89,20 @@ def settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
     if head and (EMBEDDINGS not in planned or head.equals(planned[EMBEDDINGS])):
         planned[EMBEDDINGS] = planned.pop(HEAD)
     if EMBEDDINGS not in planned:
-        raise _lacks(checkpoint, "the embedding table")
+        raise lacks(checkpoint, "the embedding table")
     if planned[EMBEDDINGS].shape != (config.vocab_size, config.hidden_size):
-        raise _misfit(checkpoint, "the embedding table", planned[EMBEDDINGS])
+        raise misfit(checkpoint, "the embedding table", planned[EMBEDDINGS])
     bare = any(name.endswith("Model") for name in config.architectures)
     only_encodes = bare or config.classifies or "pooling_type" in checkpoint.modules.parameters
     if not (HEAD in planned or config.tie_word_embeddings or only_encodes):
-        raise _lacks(checkpoint, "lm_head.weight")
+        raise lacks(checkpoint, "lm_head.weight")
 
 
-def _lacks(checkpoint: Checkpoint, name: str) -> ModelError:
+def lacks(checkpoint: Checkpoint, name: str) -> ModelError:
     return ModelError(f"{checkpoint.folder} lacks {name}; download it again")
 
 
-def _misfit(checkpoint: Checkpoint, name: str, tensor: LazyTensor) -> ModelError:
+def misfit(checkpoint: Checkpoint, name: str, tensor: LazyTensor) -> ModelError:
     return ModelError(
         f"{checkpoint.folder}: {name} has the shape {tensor.shape}, which does not fit "
         "config.json; download it again"

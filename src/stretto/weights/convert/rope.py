@@ -32,6 +32,11 @@ def local_rope_parameters(config: ModelConfig, base: float = 10000.0) -> Paramet
     }
 
 
+def mrope_parameters(config: ModelConfig, usual: list[int]) -> Parameters:
+    """How many pairs turn with time, row and column. GGUF has room for a fourth axis."""
+    return {"rope.dimension_sections": [*(config.rope.mrope_section or usual), 0, 0, 0][:4]}
+
+
 def yarn_gain(config: ModelConfig, strength: float = 1.0) -> float:
     return 1 + 0.1 * strength * math.log(max(config.rope_factor, 1))
 
@@ -53,7 +58,7 @@ def _scaling(config: ModelConfig) -> Parameters:
     rope, original, factor = config.rope, config.original_context, config.rope_factor
     match rope.rope_type:
         # Dynamic scaling acts only beyond the trained context, which is the default limit.
-        case "default" | "dynamic" | "llama3" | "proportional":
+        case "default" | "dynamic" | "llama3" | "proportional" | "mrope":
             return {}
         case "linear":
             return {"type": "linear", "factor": factor}

@@ -83,12 +83,12 @@ class InputsFirst(Transposed):
         return a, b
 
 
-class _OfNoMatrix:
+class OfNoMatrix:
     def of_pair(self, a: Array, b: Array) -> Pair:
         raise ValueError("no adapter can change this tensor")
 
 
-class Taps(_OfNoMatrix):
+class Taps(OfNoMatrix):
     """Drops the unit axis of a convolution."""
 
     def of_tensor(self, tensor: LazyTensor) -> LazyTensor:
@@ -97,7 +97,7 @@ class Taps(_OfNoMatrix):
 
 
 @dataclass(frozen=True)
-class Values(_OfNoMatrix):
+class Values(OfNoMatrix):
     change: Callable[[Array], Array]
 
     def of_tensor(self, tensor: LazyTensor) -> LazyTensor:

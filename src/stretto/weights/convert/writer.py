@@ -18,6 +18,7 @@ from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 
 # Small, and sensitive or read by ops that take nothing else in llama.cpp.
 _ALWAYS_F32 = {"ffn_gate_inp", "ffn_gate_inp_shexp", "ssm_conv1d", "position_embd", "token_types"}
+_ALWAYS_F32 |= {"patch_embd", "patch_merger", "input_projection"}  # of image encoders
 _VOCABULARIES = {"output", "token_embd", "shared_head_head", "embed_tokens"}
 
 
@@ -44,7 +45,7 @@ def new_gguf(target: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
 def write_parameters(writer: gguf.GGUFWriter, parameters: Mapping[str, Any]) -> None:
     for key, value in parameters.items():
         if value is not None:
-            name = key if key.startswith("tokenizer.") else f"{writer.arch}.{key}"
+            name = key if key.startswith(("tokenizer.", "stretto.")) else f"{writer.arch}.{key}"
             kind = GGUFValueType.UINT32 if type(value) is int else GGUFValueType.get_type(value)
             writer.add_key_value(name, value, kind)
 

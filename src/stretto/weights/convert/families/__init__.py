@@ -20,6 +20,7 @@ from stretto.weights.convert.families import (
     phi3,
     qwen,
     qwen35,
+    qwen_vl,
 )
 from stretto.weights.convert.family import Family
 from stretto.weights.convert.files import Json, head_kind
@@ -33,6 +34,10 @@ _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
     "qwen3_moe": qwen.QWEN3_MOE,
+    "qwen2_vl": qwen_vl.QWEN2_VL,
+    "qwen2_5_vl": qwen_vl.QWEN2_VL,
+    "qwen3_vl": qwen_vl.QWEN3_VL,
+    "qwen3_vl_moe": qwen_vl.QWEN3_VL_MOE,
     "qwen3_5": qwen35.QWEN35,
     "qwen3_5_moe": qwen35.QWEN35_MOE,
     "qwen3_next": qwen35.QWEN3_NEXT,

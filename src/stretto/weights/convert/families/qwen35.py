@@ -15,6 +15,7 @@ from stretto.weights.convert.decoder import (
 )
 from stretto.weights.convert.family import Family, Parameters, sizes
 from stretto.weights.convert.layout import Layout, Names, Part
+from stretto.weights.convert.rope import mrope_parameters
 from stretto.weights.convert.steps import PLUS_ONE, Choice, Columns, Rows, Taps, Values
 from stretto.weights.convert.tensors import Indices
 
@@ -48,8 +49,7 @@ def _hybrid(config: _Config) -> Parameters:
 
 
 def _dense(config: _Config) -> Parameters:
-    sections = config.rope.mrope_section or [11, 11, 10]
-    return _hybrid(config) | {"rope.dimension_sections": [*sections, 0, 0, 0][:4]}
+    return _hybrid(config) | mrope_parameters(config, [11, 11, 10])
 
 
 def _moe(config: _MoeConfig) -> Parameters:

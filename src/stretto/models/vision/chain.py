@@ -1,0 +1,45 @@
+"""Parts that a back end runs as one stage, on a chunk of rows at a time."""
+
+from collections.abc import Callable, Generator, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stretto.backends.ops import Floats, Network, Ops, Rows, Stage
+from stretto.core.batch import GIVEN, Given, Span, pages_for
+from stretto.models.vision.parts import Part, through
+
+CHUNK_ROWS = 240  # enough for the matrix kernels' full speed, and other users wait for no more
+
+Integers = NDArray[np.int32]
+Work = Generator[None, None, Floats]  # pauses after each chunk, and returns the rows
+
+
+def chunks(rows: int) -> Iterator[slice]:
+    return (slice(first, min(first + CHUNK_ROWS, rows)) for first in range(0, rows, CHUNK_ROWS))
+
+
+class Chain:
+    def __init__(self, width: int, *parts: Part) -> None:
+        self.width, self._parts = width, parts
+        self._stage: Stage | None = None
+
+    def forward(self, ops: Ops[Rows]) -> Rows:
+        return through(ops, ops.given(self.width), self._parts)
+
+    def load(self, stage: Callable[[Network], Stage]) -> None:
+        self._stage = stage(self)
+
+    def compute(self, given: Given, first: int, total: int) -> Floats:
+        """One chunk of so many rows in all."""
+        assert self._stage, "the encoder has not been loaded"
+        tokens, pages = [GIVEN] * len(given.values), list(range(pages_for(total)))
+        return self._stage(Span(tokens, first, pages, 0, given=given))
+
+    def over(self, x: Floats) -> Work:
+        """For parts in which rows do not see one another. It merges rows to fill its width."""
+        x, results = x.reshape(-1, self.width), []
+        for chunk in chunks(len(x)):
+            results.append(self.compute(Given(x[chunk]), chunk.start, len(x)))
+            yield
+        return np.concatenate(results)

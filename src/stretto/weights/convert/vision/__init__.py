@@ -1,0 +1,1 @@
+"""Converts the image encoder of a checkpoint to an mmproj file."""
