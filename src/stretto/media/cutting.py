@@ -10,6 +10,25 @@ from stretto.media.pictures import Size
 
 Grid = tuple[int, int]  # columns, rows
 Colour = tuple[int, ...]
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+def resized(
+    image: Image.Image, size: Size, resample: Image.Resampling, box: Box | None = None
+) -> Image.Image:
+    """Across and then down, as torchvision does: each pass rounds, so the order shows."""
+    if box is None and image.size == size:
+        return image
+    left, top, right, bottom = box or (0, 0, *image.size)
+    if image.height > 100 * image.width and image.height > size[1]:
+        # Widening so many rows first could take a gigabyte.
+        image = image.resize((image.width, size[1]), resample, (0, top, image.width, bottom))
+        top, bottom = 0, size[1]
+    if (left, right, image.width) != (0, size[0], size[0]):
+        image = image.resize((size[0], image.height), resample, (left, 0, right, image.height))
+    if (top, bottom, image.height) != (0, size[1], size[1]):
+        image = image.resize(size, resample, (0, top, size[0], bottom))
+    return image
 
 
 def tile_of(*frames: Image.Image) -> Tile:

@@ -102,7 +102,7 @@ def _download(url: httpx2.URL, file: BinaryIO, allows_private: bool, deadline: _
 def _checked_addresses(url: httpx2.URL, allows_private: bool) -> list[str]:
     if url.scheme not in ("http", "https"):
         raise MediaError(f"the URL redirects to a {url.scheme}: URL; only http(s) is followed")
-    if not url.host or not 0 <= (url.port or 0) < 2**16:
+    if not url.host or "%" in url.host or not 0 <= (url.port or 0) < 2**16:
         raise MediaError("the URL is not valid: it needs a host, and a port below 65536")
     try:
         found = socket.getaddrinfo(url.raw_host.decode(), None, type=socket.SOCK_STREAM)

@@ -9,12 +9,13 @@ from PIL import Image
 from stretto.core.errors import ContextExceededError
 from stretto.core.media import Medium, Run
 from stretto.media.clips import Clip, open_clip
+from stretto.media.cutting import resized
 from stretto.media.pictures import Picture, Size
 from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
 
 Parts = Iterator[str | Run]
 
-MOST_VIDEO_TOKENS = 8192
+MOST_VIDEO_TOKENS = 10_000
 _REMEDY = "raise -c, or lower --image-max-tokens"
 
 
@@ -70,7 +71,7 @@ class Family(ABC):
         return max(1, min(wanted, clip.count, (room - text) // each))
 
     def resized(self, image: Image.Image, size: Size) -> Image.Image:
-        return image if image.size == size else image.resize(size, self.resample)
+        return resized(image, size, self.resample)
 
     def square(self, image: Image.Image) -> Image.Image:
         return self.resized(image, (self.side, self.side))

@@ -5,7 +5,7 @@ import math
 from PIL import Image
 
 from stretto.core.media import Run
-from stretto.media.cutting import centred, tile_of, tiles_of
+from stretto.media.cutting import centred, resized, tile_of, tiles_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts
 from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
@@ -26,7 +26,8 @@ class Llava(Family):
         self.fit = file.get(OURS + "fit", str, "crop")
         mean = file.get_list(LLAMA_CPP + "image_mean", float, [0.5] * 3)
         self.padding = tuple(int(255 * part) for part in mean)
-        self.has_newline = "model.image_newline" in file.tensors  # each encoding's last row
+        # If so, it is the last row of each encoding.
+        self.has_newline = bool({"model.image_newline", "v.image_newline"} & file.tensors.keys())
         sides = file.get_list(LLAMA_CPP + "image_grid_pinpoints", int, [])
         if len(sides) % 2 or any(side % self.side or not 0 < side <= 2**13 for side in sides):
             raise file.corrupt(f"{LLAMA_CPP}image_grid_pinpoints are not whole tiles")
@@ -36,7 +37,7 @@ class Llava(Family):
         return self._cost(size, self._canvas(size))
 
     def cut(self, image: Image.Image) -> Parts:
-        yield from self.cut_frame(image)
+        yield (run := self._overview(image))
         if not (canvas := self._canvas(image.size)):
             return
         inner = self.resized(image, _inside(image.size, canvas))
@@ -48,19 +49,23 @@ class Llava(Family):
                 left = number * self.across
                 start, end = max(columns.start, left), min(columns.stop, left + self.across)
                 if start < end:
-                    yield Run(tile, end - start, first=within * self.across + start - left)
-            if self.has_newline:  # from a tile that is read anyway
-                yield Run(tiles[band][len(tiles[band]) // 2], 1, first=self.length)
+                    run = Run(tile, end - start, first=within * self.across + start - left)
+                    yield run
+            if self.has_newline:
+                yield Run(run.tile, 1, first=self.length)
 
     def frame_cost(self, size: Size) -> int:
         return self.length
 
     def cut_frame(self, image: Image.Image) -> Parts:
+        yield self._overview(image)
+
+    def _overview(self, image: Image.Image) -> Run:
         if self.canvases or self.fit == "stretch":
             image = self.square(image)
         else:
             image = self._middle(self._padded(image) if self.fit == "pad" else image)
-        yield Run(tile_of(image), self.length)
+        return Run(tile_of(image), self.length)
 
     def _padded(self, image: Image.Image) -> Image.Image:
         if (longer := max(image.size)) > _MOST_PADDED:
@@ -74,7 +79,7 @@ class Llava(Family):
         left, top = (width - self.side) // 2, (height - self.side) // 2
         x0, x1 = (x * image.width / width for x in (left, left + self.side))
         y0, y1 = (y * image.height / height for y in (top, top + self.side))
-        return image.resize((self.side, self.side), self.resample, (x0, y0, x1, y1))
+        return resized(image, (self.side, self.side), self.resample, (x0, y0, x1, y1))
 
     def _canvas(self, size: Size) -> Size | None:
         """The smallest of those that keep most of its pixels, within the flags' bounds."""
