@@ -42,7 +42,7 @@ def random_tokens(count, seed=0):
     return random.Random(seed).choices(range(256), k=count)
 
 
-def ask(service, prompt, tenant="", **given):
+def ask(service, prompt, tenant="", media=(), **given):
     """`prompt` is tokens or messages."""
     given = {"max_tokens": 8, "seed": 1, "n_probs": 2, "ignore_eos": True} | given
     if isinstance(prompt[0], dict):
@@ -51,7 +51,7 @@ def ask(service, prompt, tenant="", **given):
     else:
         options = Options.parse(given)
     inbox, events = queue.SimpleQueue(), []
-    service.engine.submit(service.request(prompt, options, tenant), inbox.put)
+    service.engine.submit(service.request(prompt, options, tenant, media=media), inbox.put)
     while isinstance(event := inbox.get(timeout=60), Token):
         events.append(event)
     if isinstance(event, Failed):

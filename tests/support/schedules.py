@@ -115,7 +115,7 @@ def _assert_same_bits(network, traits, storage, script, examples, longest, optio
 
     assert len({expected(0, which)[-1].tobytes() for which in range(len(traits))}) == len(traits)
     crowded = [Job(0, 280, 40, 0), Job(1, 90, 40, 1, -1), Job(3, 30, 40, 2, -2), Job(1, 275, 9, 9)]
-    crowded += [Job(0, 250, 40, 150), Job(3, 120, 40, 150)] if script.media(0) else []
+    crowded += [Job(2, 250, 40, 150), Job(3, 120, 40, 150)] if script.media(0) else []
     crowded += [Job(1, 272, 3, 60), Job(1, 275, 3, 90), Job(0, 290, 3, 90)]
     seen = _run(
         backends[2], expected, traits, storage, script, crowded, batch=100, parallel=3, spare=3
