@@ -8,11 +8,11 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from support.pictures import filmed, frames, saved
 
 from stretto.media import clips, video
 from stretto.media.clips import open_clip
 from stretto.media.errors import MediaError
-from support.pictures import filmed, frames, saved
 
 
 def numbered(count):
@@ -76,6 +76,12 @@ def test_a_long_video_seeks_where_that_pays(decoded, spacing, most):
     with open_clip(file) as clip:
         assert numbers(clip, indices) == indices
     assert len(decoded) < most
+
+
+def test_a_recording_may_start_between_key_frames():
+    whole = filmed(numbered(250), 25, "mpegts", "libx264", prepare=keys_every(100)).getvalue()
+    with open_clip(io.BytesIO(whole[len(whole) // 188 // 10 * 188 :])) as clip:
+        assert numbers(clip, [0, clip.count - 1]) == [100, 249]
 
 
 @pytest.mark.parametrize("angle", [90, 180, -90])

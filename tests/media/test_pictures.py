@@ -8,11 +8,11 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from support.pictures import picture, saved
 
 from stretto.media import pictures
 from stretto.media.errors import MediaError
 from stretto.media.pictures import Picture
-from support.pictures import picture, saved
 
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"]
 WHITE = [255, 255, 255]

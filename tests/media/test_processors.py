@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from support.pictures import SIZES, VIDEOS, filmed, frames, picture, samples, saved
+from support.processors import PUBLISHED, processor, runs, tokens
 
 from stretto.core.errors import ContextExceededError, ModelError
 from stretto.core.media import Run
 from stretto.weights.convert.vision.processing import processing_keys
-from support.pictures import SIZES, VIDEOS, filmed, frames, picture, samples, saved
-from support.processors import PUBLISHED, processor, runs, tokens
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "processors"
 ROOM = 10**6

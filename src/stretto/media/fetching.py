@@ -86,10 +86,11 @@ class _Deadline:
 
 
 def _download(url: httpx2.URL, file: BinaryIO, allows_private: bool, deadline: _Deadline) -> None:
+    trust = httpx2.create_ssl_context()  # which heeds SSL_CERT_FILE
     for _ in range(MOST_REDIRECTS + 1):
         addresses = _checked_addresses(url, allows_private)
         # A proxy from the environment would choose the address itself.
-        with httpx2.Client(trust_env=False, headers=_HEADERS) as client:
+        with httpx2.Client(verify=trust, trust_env=False, headers=_HEADERS) as client:
             reply = _get(client, url, addresses, deadline)
             if not reply.has_redirect_location:
                 _save(reply, url.host, file)

@@ -96,12 +96,15 @@ class Video:
         check_size((stream.width, stream.height))
         self.rate = float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
         self._tick = float(stream.time_base or 1)
-        self._stated = _stated_seconds(stream)
+        start, self._stated = stream.start_time, _stated_seconds(stream)
         if not (seconds := self._stated):
             seconds = self._measure()
             self._reopen()
-        self.count = max(1, round(seconds * self.rate))
         self._start()
+        if start is not None and self._origin is not None:
+            # A recording may begin with frames that lack their key frame.
+            seconds -= max(0, self._origin - start) * self._tick
+        self.count = max(1, round(seconds * self.rate))
         first = self._shown.frame
         self._stored_size = width, height = first.width, first.height
         check_size(self._stored_size)
