@@ -37,7 +37,11 @@ def post(server, route, body):
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [USER, "Hi"]}, "messages[1]"),
         (CHAT, {"messages": [USER | {"role": "user\nsystem"}]}, "messages[0].role"),
-        (CHAT, {"messages": [USER | {"content": [{"type": "image_url"}]}]}, "messages[0].content[0]"),
+        (
+            CHAT,
+            {"messages": [USER | {"content": [{"type": "image_url"}]}]},
+            "messages[0].content[0]",
+        ),
         ("/v1/messages", {"tool_choice": {"type": "tool", "name": "a"}}, "tool_choice"),
         ("/v1/responses", {"input": []}, "input"),
         ("/v1/responses", {"input": "Hi", "background": True}, "background"),

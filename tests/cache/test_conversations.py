@@ -54,7 +54,8 @@ def start(path, folder, template=CHATML):
 def tokens_before(service, messages, index):
     """Of the messages before that one, by the template itself."""
     given = {"messages": messages[:index], "add_generation_prompt": False}
-    return len(service.prompts.from_rendered(service.chat.template.render(given)))
+    rendered = service.chat.template.render(given)
+    return len(service.prompts.with_media([rendered], is_rendered=True).tokens)
 
 
 @pytest.mark.parametrize("restarts", [False, True])

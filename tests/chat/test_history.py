@@ -155,7 +155,9 @@ def test_a_template_that_trips_over_a_schema_still_gets_the_tools():
 
 def test_media_is_refused_only_in_the_users_last_turn():
     model, calling = CHATTERS["tolerant"], assistant("", call("a", "read", "{}"))
-    with pytest.raises(RequestError, match=r"messages\[0\].content\[0\]: this model reads only text"):
+    with pytest.raises(
+        RequestError, match=r"messages\[0\].content\[0\]: this model reads only text"
+    ):
         model.turn(user([IMAGE]), system("A note"))
     prompt = model.prompt(user([IMAGE]), calling, result("a", [IMAGE]))
     assert prompt.count("[image omitted") == 2

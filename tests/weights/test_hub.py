@@ -5,17 +5,20 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from gguf import PoolingType
 from huggingface_hub import constants, hf_api
+from support import vision
 from support.fixtures import checkpoint
 from support.models import FIXTURE
 
 from stretto.cli.flags.parser import parse
-from stretto.cli.loading import model_path
+from stretto.cli.loading import model_path, projector_path
+from stretto.cli.settings import engine_settings
 from stretto.core.errors import ModelError
 from stretto.weights.hub import download
 from stretto.weights.locate import locate_on_hub
@@ -287,3 +290,45 @@ def test_the_cache_list_gives_the_flags_that_name_each_model(hub, capsys):
         "-hf maker/quants -hff Q8_0/tiny-Q8_0-00001-of-00002.gguf",
         f"-m {converted}",
     ]
+
+
+def projector_for(*flags):
+    given = parse(["serve", *map(str, flags)], {})
+    return projector_path(given, model_path(given), engine_settings(given))
+
+
+def test_a_repositorys_projector_is_found_once(hub, monkeypatch):
+    files = {
+        "tiny-Q4_K_M.gguf": vision.language("smolvlm").read_bytes(),
+        "mmproj-tiny-F16.gguf": vision.projector("smolvlm").read_bytes(),
+    }
+    others = "mmproj-BF16.gguf", "mmproj-F32.gguf", "mmproj-Q8_0.gguf", "other/mmproj-F16.gguf"
+    monkeypatch.setitem(REPOSITORIES, "maker/seeing", files | dict.fromkeys(others, b"GGUF"))
+    assert projector_for("-hf", "maker/seeing", "--no-mmproj") == ""
+    assert projector_for("-hf", "maker/seeing", "--offline") == ""
+    assert not any("mmproj" in path for path in hub.paths)
+    assert (found := projector_for("-hf", "maker/seeing")).endswith("/mmproj-tiny-F16.gguf")
+    hub.paths.clear()
+    assert projector_for("-hf", "maker/seeing") == found
+    assert not hub.paths
+    url = f"{hub.url}/maker/seeing/resolve/main/mmproj-F32.gguf"
+    assert projector_for("-hf", "maker/seeing", "-mmu", url).endswith("/mmproj-F32.gguf")
+
+
+def test_a_checkpoints_projector_is_converted_once(hub, monkeypatch):
+    files = {path.name: path.read_bytes() for path in vision.checkpoint("qwen35").iterdir()}
+    monkeypatch.setitem(REPOSITORIES, "maker/seeing", files)
+    locate_on_hub("maker/seeing")
+    shutil.rmtree(hub.folder / "hub")
+    found = projector_for("-hf", "maker/seeing")
+    assert ModelFile.open(Path(found)).metadata["clip.projector_type"] == "qwen3vl_merger"
+    shutil.rmtree(hub.folder / "hub")
+    assert projector_for("-hf", "maker/seeing", "--offline") == found
+
+
+@pytest.mark.parametrize("name", ["maker/checkpoint", "maker/lone:Q5_K_M"])
+def test_the_hub_is_not_asked_again_for_a_projector_that_it_lacks(hub, name):
+    assert projector_for("-hf", name) == ""
+    hub.paths.clear()
+    assert projector_for("-hf", name) == ""
+    assert not hub.paths

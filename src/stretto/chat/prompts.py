@@ -79,13 +79,11 @@ class Prompts:
                 raise RequestError(field, "expected text, or a list of token ids and texts")
         return tokens
 
-    def from_rendered(self, rendered: str) -> list[int]:
-        """A template's output, in which the request's own texts are disguised."""
-        self.check_length(len(rendered))
-        return self._tokenizer.with_bos(self._encode(rendered))
-
     def with_media(self, pieces: Sequence[str | Prepared], *, is_rendered: bool) -> Prompt:
-        """A medium's own texts are tokenized together with those around it."""
+        """A medium's own texts are tokenized together with those around it.
+
+        In a template's output, the request's own texts are disguised.
+        """
         self.check_length(sum(len(piece) for piece in pieces if isinstance(piece, str)))
         encode = self._encode if is_rendered else self._tokenizer.encode
         tokens, media, text, before = list[int](), [], "", ""

@@ -105,7 +105,7 @@ def _messages(items: list[Any], places: dict[int, str]) -> list[Json]:
         match item:
             case {"type": "reasoning"}:
                 parts = _parts(item.get("content")) or _parts(item.get("summary"))
-                if thought := "".join(part.get("text", "") for part in parts):
+                if thought := "".join(part["text"] for part in parts if part["type"] == "text"):
                     own = assistant(before=("content", "tool_calls"))
                     own["reasoning_content"] = own.get("reasoning_content", "") + thought
             case {"type": str(kind)} if kind in _CALLS or (
