@@ -5,6 +5,7 @@ import pytest
 from support.fixtures import ENCODERS, TEXT, expected
 from support.matching import EXACT, KERNELS, distance, error, hidden_states, logits_of, opened
 from support.models import FIXTURE, TINY, all_logits, cpu, reference
+from support.vision import VISION, language
 
 from stretto.core.batch import Traits
 from stretto.models import FAMILIES, build_network
@@ -16,6 +17,7 @@ MXFP4 = 0.18  # its kernel rounds activations to 8 bits; this is twice llama.cpp
 
 def test_every_family_has_a_fixture():
     covered = {opened(name).metadata["general.architecture"] for name in [*TEXT, *ENCODERS]}
+    covered |= {ModelFile.open(language(name)).metadata["general.architecture"] for name in VISION}
     assert covered == set(FAMILIES)
 
 

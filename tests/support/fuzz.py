@@ -1,6 +1,7 @@
 """Damages the fields of GGUF files and loads them: `python -m support.fuzz SEED ROUNDS FILE...`
 
 It has a process of its own, so that its memory can be capped and a crash can be told.
+A projector is named as FILE,MODEL.
 """
 
 import json
@@ -63,12 +64,17 @@ def damaged(rng, data, places, header_size):
     return data
 
 
+def load(model, projector=""):
+    settings = EngineSettings(context=64, threads=1, cache_ram=0, projector=str(projector))
+    load_model(model, settings)
+
+
 def main(seed, rounds, *paths):
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
     outcomes, messages = Counter(), set()
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder) / "damaged.gguf"
-        for path in map(Path, paths):
+        for path, *model in (map(Path, names.split(",")) for names in paths):
             data, layout = path.read_bytes(), fields(path)
             for index in range(int(rounds)):
                 print(case := f"{seed} {path.name} {index}", file=sys.stderr)
@@ -76,7 +82,7 @@ def main(seed, rounds, *paths):
                 target.write_bytes(damaged(random.Random(case), data, *layout))
                 signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_A_FILE)
                 try:
-                    load_model(target, EngineSettings(context=64, threads=1, cache_ram=0))
+                    load(*model, target)
                     outcomes["loaded"] += 1
                 except ModelError as error:
                     outcomes["refused"] += 1

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.fixtures import ENCODERS, TEXT, converted
+from support.vision import VISION, language, projector
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
@@ -16,6 +17,7 @@ from support.fixtures import ENCODERS, TEXT, converted
 )
 def test_a_damaged_file_loads_or_is_refused(seed, rounds):
     files = [converted(name) for name in (*TEXT, *ENCODERS)]
+    files += [f"{projector(name)},{language(name)}" for name in VISION]
     result = subprocess.run(
         [sys.executable, "-m", "support.fuzz", str(seed), str(rounds), *files],
         cwd=Path(__file__).parents[1],

@@ -46,7 +46,7 @@ def load_rope(source: Source, head_size: int, *, adjacent: bool, dimensions: int
 
 
 def multimodal_rope(source: Source, head_size: int, *, interleaved: bool) -> Rope:
-    """Qwen's M-RoPE: each pair turns with a token's time, row or column, which in text are equal."""
+    """Qwen's M-RoPE: a pair turns with a token's time, row or column. In text they are equal."""
     rope, key = load_rope(source, head_size, adjacent=False), "rope.dimension_sections"
     if not (sections := source.file.get_list(f"{source.family}.{key}", int, [])):
         return rope

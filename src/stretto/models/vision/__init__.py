@@ -33,6 +33,8 @@ def open_encoder(file: ModelFile, language: Source) -> Encoder:
             "name the model's mmproj file"
         )
     kind = source.text("projector_type", "") or source.text("vision.projector_type", "")
+    if source.has("has_audio_encoder") and not source.has("has_vision_encoder"):
+        raise source.unsupported("only an audio encoder")
     kind = kind or ("mlp" if source.has("has_llava_projector") else "unnamed")  # the oldest files
     if kind not in PROJECTORS:
         raise ModelError(

@@ -5,14 +5,14 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.backends.ops import Floats, Network, Ops, Rows, Stage
+from stretto.backends.ops import Floats, Indices, Network, Ops, Rows, Stage
 from stretto.core.batch import GIVEN, Given, Span, pages_for
 from stretto.models.vision.parts import Part, through
 
 CHUNK_ROWS = 240  # enough for the matrix kernels' full speed, and other users wait for no more
 
 Integers = NDArray[np.int32]
-Work = Generator[None, None, Floats]  # pauses after each chunk, and returns the rows
+Pauses = Generator[None, None, None]  # one after each chunk
 
 
 def chunks(rows: int) -> Iterator[slice]:
@@ -36,10 +36,13 @@ class Chain:
         tokens, pages = [GIVEN] * len(given.values), list(range(pages_for(total)))
         return self._stage(Span(tokens, first, pages, 0, given=given))
 
-    def over(self, x: Floats) -> Work:
-        """For parts in which rows do not see one another. It merges rows to fill its width."""
-        x, results = x.reshape(-1, self.width), []
+    def over(self, x: Floats, out: Floats, order: Indices | None = None) -> Pauses:
+        """For parts in which rows do not see one another. It merges rows to fill its width.
+
+        `order` gives each result's row in `out`.
+        """
+        x = x.reshape(-1, self.width)
         for chunk in chunks(len(x)):
-            results.append(self.compute(Given(x[chunk]), chunk.start, len(x)))
+            rows = self.compute(Given(x[chunk]), chunk.start, len(x))
+            out[chunk if order is None else order[chunk]] = rows
             yield
-        return np.concatenate(results)

@@ -1,13 +1,13 @@
 """The way from a tile's pixels to the language model's inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
 from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.batch import Given
 from stretto.core.media import Tile
-from stretto.models.vision.chain import Chain, Work, chunks
+from stretto.models.vision.chain import Chain, chunks
 from stretto.models.vision.parts import Normalized, Part
 from stretto.models.vision.patches import Cut, Grid, PatchEmbedding
 from stretto.models.vision.positions import COLUMN, ROW, Table
@@ -33,7 +33,11 @@ class Encoder:
         last_row: Floats | None = None,
         centered: bool = False,
     ) -> None:
-        self.file, self._width = source.file, source.width
+        self.file, self._width, self._output_width = (
+            source.file,
+            source.width,
+            source.language.width,
+        )
         self._cut, self._table, self._blocks, self._last_row = cut, table, blocks, last_row
         self._patches = PatchEmbedding(source, cut, centered=centered)
         self._embedding = Chain(self._patches.width, self._patches)
@@ -64,25 +68,27 @@ class Encoder:
         height, width = self._cut.token_grid(tile)
         return height * width + (self._last_row is not None)
 
-    def encode(self, tile: Tile) -> Work:
+    def encode(self, tile: Tile) -> Generator[None, None, Floats]:
         """Returns the tokens in row-major order. Only one tile may be under way at a time."""
         grid = self._cut.grid(tile)
         x = yield from self._embed(tile, grid)
         for chain in self._first_norms:
-            x = yield from chain.over(x)
+            yield from chain.over(x, x)
         patches = slice(len(x) - len(grid.rows), None)
         places, everything = np.zeros((len(x), 3), np.int32), whole_sights(len(x))
         places[patches, ROW], places[patches, COLUMN] = grid.rows, grid.columns
-        tapped = []
+        rows = np.zeros((self.rows(tile), 1 + len(self._taps), self._output_width), np.float32)
+        deep_parts = {block: rows[:, part] for part, block in enumerate(self._taps, 1)}
         for index, block in enumerate(self._blocks):
             yield from block.update(x, places, grid.windows if block.is_windowed else everything)
             if index in self._taps:
-                tapped.append((yield from self._taps[index].over(x[patches])))
-        embeddings = yield from self._merger.over(x[patches])
-        rows = np.hstack([embeddings, *tapped])[grid.tokens]
-        return rows if self._last_row is None else np.vstack([rows, self._last_row])
+                yield from self._taps[index].over(x[patches], deep_parts[index], grid.tokens)
+        yield from self._merger.over(x[patches], rows[:, 0], grid.tokens)
+        if self._last_row is not None:
+            rows[-1, 0] = self._last_row
+        return rows.reshape(len(rows), -1)
 
-    def _embed(self, tile: Tile, grid: Grid) -> Work:
+    def _embed(self, tile: Tile, grid: Grid) -> Generator[None, None, Floats]:
         count, class_row = len(grid.rows), self._table.class_row if self._table else None
         x = np.empty((count + (class_row is not None), self._width), np.float32)
         if class_row is not None:

@@ -18,7 +18,7 @@ class Grid(NamedTuple):
     width: int
     rows: Indices  # of each patch
     columns: Indices
-    tokens: Indices  # for each token in row-major order, where it stands among the others
+    tokens: Indices  # each token's number in row-major order
     windows: Integers  # for each patch, the first of its window and the end
 
 
@@ -72,7 +72,7 @@ class Cut:
             width * merge,
             (rows[order, None] * merge + down).ravel(),
             (columns[order, None] * merge + across).ravel(),
-            np.argsort(order),
+            order,
             np.stack(bounds, axis=1).astype(np.int32),
         )
 
@@ -110,4 +110,5 @@ class PatchEmbedding:
         if len(self._linears) == 1:
             return ops.project(x, *self._linears)[0]
         first, second = (ops.columns([x], own) for own in np.split(np.arange(self.width), 2))
-        return ops.project_onto(*ops.project(first, self._linears[0]), second, self._linears[1])
+        (y,) = ops.project(first, self._linears[0])
+        return ops.project_onto(y, second, self._linears[1])

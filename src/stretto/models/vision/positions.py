@@ -42,7 +42,8 @@ class FixedTable(Table):
             self.class_row = self._class_token + self._values[0]
 
     def of(self, grid: Grid, chunk: slice) -> Floats:
-        return self._values[self._first + grid.rows[chunk] * grid.width + grid.columns[chunk]]
+        indices: Indices = self._first + grid.rows[chunk] * grid.width + grid.columns[chunk]
+        return self._values[indices]
 
 
 class StretchedTable(Table):

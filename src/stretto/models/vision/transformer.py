@@ -1,13 +1,12 @@
-"""The vision transformer's blocks. Biases, gates, norms and gains are wherever the file has them."""
+"""The vision transformer's blocks, with whichever biases, gates, norms and gains the file has."""
 
-from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
 
 from stretto.backends.ops import Activation, Floats, Ops, PagedLayer, Rope, Rows
 from stretto.core.batch import Given
-from stretto.models.vision.chain import Chain, Integers, chunks
+from stretto.models.vision.chain import Chain, Integers, Pauses, chunks
 from stretto.models.vision.parts import Dense, Gain, Mlp, Normalized, Part, products, through
 from stretto.models.vision.source import VisionSource
 
@@ -24,13 +23,10 @@ class Style:
     global_period: int = 1  # all but the last block of each period attend within windows
 
 
-class Block:
-    """Two stages, as no patch can attend before all have left their keys and values."""
-
-    def __init__(self, source: VisionSource, index: int, style: Style, layer: PagedLayer) -> None:
+class _Layer:
+    def __init__(self, source: VisionSource, index: int, style: Style, pages: PagedLayer) -> None:
         name, width = f"v.blk.{index}", source.width
-        self._style, self._layer = style, layer
-        self.is_windowed = (index + 1) % style.global_period > 0
+        self._style, self._pages = style, pages
         self._norms = source.norm(f"{name}.ln1"), source.norm(f"{name}.ln2")
         self._query, *self._key_and_value = _attention_inputs(source, f"{name}.attn")
         self._query_norm, self._key_norm = (
@@ -41,28 +37,20 @@ class Block:
         self._after_attention = _after(source, f"{name}.attn_post_norm", f"{name}.ls1.weight")
         self._after_mlp = _after(source, f"{name}.ffn_post_norm", f"{name}.ls2.weight")
         self._scale = source.scalar(f"{name}.out_scale.weight", 1.0)
-        self.chains = Chain(width, self._store), Chain(width, self._attend, self._feed_forward)
 
-    def update(self, x: Floats, places: Integers, sights: Integers) -> Generator[None, None, None]:
-        for chain in self.chains:
-            for chunk in chunks(len(x)):
-                given = Given(x[chunk], places[chunk], sights[chunk])
-                x[chunk] = chain.compute(given, chunk.start, len(x))
-                yield
-
-    def _store(self, ops: Ops[Rows], x: Rows) -> Rows:
+    def store(self, ops: Ops[Rows], x: Rows) -> Rows:
         k, v = products(ops, ops.normalize(x, self._norms[0]), self._key_and_value)
         k = self._placed(ops, through(ops, k, self._key_norm))
-        ops.store(k, through(ops, v, self._style.after_values), self._layer)
+        ops.store(k, through(ops, v, self._style.after_values), self._pages)
         return x
 
-    def _attend(self, ops: Ops[Rows], x: Rows) -> Rows:
+    def attend(self, ops: Ops[Rows], x: Rows) -> Rows:
         q = self._query(ops, ops.normalize(x, self._norms[0]))
         q = self._placed(ops, through(ops, q, self._query_norm))
-        mixed = ops.attend(q, None, self._layer, self._style.scale or self._layer.key_size**-0.5)
+        mixed = ops.attend(q, None, self._pages, self._style.scale or self._pages.key_size**-0.5)
         return _added(ops, x, mixed, self._output, self._after_attention)
 
-    def _feed_forward(self, ops: Ops[Rows], x: Rows) -> Rows:
+    def feed_forward(self, ops: Ops[Rows], x: Rows) -> Rows:
         x = _added(ops, x, ops.normalize(x, self._norms[1]), self._mlp, self._after_mlp)
         return ops.scale(x, self._scale)
 
@@ -71,11 +59,27 @@ class Block:
         return ops.rotate(through(ops, x, self._style.before_rope), rope) if rope else x
 
 
+class Block:
+    """Two stages, as no patch can attend before all have left their keys and values."""
+
+    def __init__(self, source: VisionSource, index: int, style: Style, pages: PagedLayer) -> None:
+        layer, width = _Layer(source, index, style, pages), source.width
+        self.chains = Chain(width, layer.store), Chain(width, layer.attend, layer.feed_forward)
+        self.is_windowed = (index + 1) % style.global_period > 0
+
+    def update(self, x: Floats, places: Integers, sights: Integers) -> Pauses:
+        for chain in self.chains:
+            for chunk in chunks(len(x)):
+                given = Given(x[chunk], places[chunk], sights[chunk])
+                x[chunk] = chain.compute(given, chunk.start, len(x))
+                yield
+
+
 def blocks(source: VisionSource, style: Style, count: int = 0) -> list[Block]:
     """A block is done with its keys when the next begins, so all share one layer of the pages."""
     size = source.head_size
-    layer = PagedLayer(source.width // size, size, size, causal=False)
-    return [Block(source, index, style, layer) for index in range(count or source.depth)]
+    pages = PagedLayer(source.width // size, size, size, causal=False)
+    return [Block(source, index, style, pages) for index in range(count or source.depth)]
 
 
 def whole_sights(rows: int) -> Integers:
