@@ -82,7 +82,8 @@ def test_it_comes_near_the_best_fixed_length_whatever_the_drafter_claims(
 def test_spare_rows_go_to_those_who_can_use_them(monkeypatch):
     machine = Machine(monkeypatch, cheap_rows)
     speed_up, (poor, fair, good) = machine.run([machine.drafter(0.02, 0.5, 0.95)], users=3)
-    assert speed_up > 2 and poor * 4 < fair < good / 2
+    assert speed_up > 1.7 and poor * 4 < fair < good
+    assert machine.now < 1.1 * STEPS * cheap_rows(3)  # nor does the first pay for them
 
 
 @pytest.mark.parametrize(("accuracy", "least"), [(0.1, 0.97), (0.8, 2.3)])

@@ -25,7 +25,7 @@ MOST_DECODERS = 4  # at once, as each may hold hundreds of megabytes
 _MOST_BYTES = 512 * 2**20
 _ENTRY_BYTES = 1024
 _FETCH_SECONDS = 60  # after which a request starts on no further URL
-_VIDEO_SHARE, _LONGEST_VIDEO = 4, 16384  # one part in so many of the context; in tokens
+_VIDEO_SHARE, _LONGEST_VIDEO = 4, 10_000  # one part in so many of the context; in tokens
 
 _URL = re.compile(r"\s*https?:", re.IGNORECASE)
 _FILE = re.compile(r"\s*file:(?://(?:localhost(?=/))?)?", re.IGNORECASE)

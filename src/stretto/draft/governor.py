@@ -1,13 +1,13 @@
 """Chooses the drafters and the tree for each sequence and step, down to none.
 
-A guess is expected to gain the chance of its path, in tokens. The step gets the likeliest guesses
-of all sequences, as many as give the most tokens for the measured time.
+A guess is expected to gain the chance of its path, in tokens. The step gets the guesses that
+bring the mean time for a token, over all its replies, lowest. So a reply that is already quick
+gets little of the others' time.
 """
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
 from stretto.core.batch import Span
@@ -19,11 +19,13 @@ from stretto.draft.merged import Draft, Merged
 from stretto.draft.tree import Tree
 
 _LEAST_GAIN = 1.03  # estimates are not finer than that
+_LEAST_SHARED_GAIN = 1.12  # as rows for one reply slow the others
 _CLEAR_GAIN = 1.15
 _LEAST_CHANCE = 0.03
 _FIRST_TRIES = 24
 _BESIDE_PROMPTS = 0.5  # the chance that a guess needs when it takes a row from a prompt
 _PROBING_SHARE = 0.01  # of the time, for trying a drafter that has not been paying
+_PATIENCE, _LONGEST_PAUSE = 6, 3  # steps; even looking guesses up takes a percent or two
 _NO_DRAFT = Draft([], [])
 
 
@@ -35,6 +37,11 @@ class Writer:
     chances: dict[Drafter, Chances] = field(default_factory=dict)
     proposed: list[tuple[Chances, Tree]] = field(default_factory=list)  # for the step under way
     length: int = 0  # of the reply's tokens when they were proposed
+    fruitless: int = 0  # steps since it has had a draft
+
+    @property
+    def pauses(self) -> bool:
+        return self.fruitless % (min(self.fruitless // _PATIENCE, _LONGEST_PAUSE) + 1) > 0
 
     def settle(self) -> None:
         """Before the next step: scores what was proposed for the last."""
@@ -94,7 +101,8 @@ class Governor:
             costs = self._costs_of(spans) if rows == spans else None
             chosen = self._governed([turns[i] for i in governed], rows, costs, min(room, MOST_ROWS))
             for index, draft in zip(governed, chosen, strict=True):
-                drafts[index] = draft
+                drafts[index], writer = draft, turns[index].writer
+                writer.fruitless = 0 if draft.tokens else writer.fruitless + 1
         return drafts
 
     def note_step(self, spans: int, extra_rows: int, seconds: float, *, is_typical: bool) -> None:
@@ -126,27 +134,32 @@ class Governor:
     ) -> list[Draft]:
         trees = [Merged() for _ in turns]
         floor = max((costs.ratios[1] - 1) * rows, _LEAST_CHANCE) if costs else _BESIDE_PROMPTS
-        for drafter in self._free:
-            # Even what is not worth a row is asked for, since that is how a drafter is measured.
-            self._ask(drafter, turns, trees, min(floor, 2 * _LEAST_CHANCE) if costs else floor, 0)
+        asked = [index for index, turn in enumerate(turns) if not turn.writer.pauses]
+        # Even what is not worth a row is asked for, since that is how a drafter is measured.
+        lowest = max(floor / 3, 2 * _LEAST_CHANCE) if costs else floor
+        for drafter in self._free if asked else ():
+            self._ask(drafter, [turns[i] for i in asked], [trees[i] for i in asked], lowest, 0)
         if not costs:
-            count = sum(chance >= floor for tree in trees for chance in tree.chances)
-            return _shared(trees, min(count, room))
-
+            counts = (sum(chance >= floor for chance in tree.chances) for tree in trees)
+            return [
+                tree.best(min(n, room // len(trees))) for tree, n in zip(trees, counts, strict=True)
+            ]
         if costs.needs_plain_step:
-            return _shared(trees, 0)
-        count, speed_up = _best_count(trees, rows, costs.ratios[: room + 1], 0)
+            return [_NO_DRAFT] * len(trees)
+
+        owners, speed_up = _best(trees, rows, costs.ratios[: room + 1], 0)
         for drafter in self._costly if costs.plain_seconds else ():
             record = self._records.setdefault((drafter, rows), _Record())
             if record.is_due(self._step, speed_up):
                 start = time.perf_counter()
                 self._ask(drafter, turns, trees, floor, rows / costs.plain_seconds)
                 spent = (time.perf_counter() - start) / costs.plain_seconds
-                count, with_it = _best_count(trees, rows, costs.ratios[: room + 1], spent)
+                owners, with_it = _best(trees, rows, costs.ratios[: room + 1], spent)
                 if speed_up < _CLEAR_GAIN:  # or it would get the credit for others' guesses
                     record.note(with_it)
                 record.rests_until = self._step + int(spent / _PROBING_SHARE)
-        return _shared(trees, count)
+        counts = map(owners.count, range(len(trees)))
+        return [tree.best(n) if n else _NO_DRAFT for tree, n in zip(trees, counts, strict=True)]
 
     def _ask(
         self, drafter: Drafter, turns: list[Turn], trees: list[Merged], floor: float, pace: float
@@ -168,21 +181,20 @@ class Governor:
         return self._costs[sequences]
 
 
-def _best_count(
+def _best(
     trees: list[Merged], rows: int, ratios: list[float], spent: float
-) -> tuple[int, float]:
-    """How many guesses to verify, and the speed-up that is expected with `spent` on guessing."""
-    best, most = 0, _LEAST_GAIN / (1 + spent)
-    gains = accumulate(sorted((chance for tree in trees for chance in tree.chances), reverse=True))
-    for count, (gain, ratio) in enumerate(zip(gains, ratios[1:], strict=False), 1):
-        if (speed_up := (1 + gain / rows) / (ratio + spent)) > most:
+) -> tuple[list[int], float]:
+    """The tree of each guess that is worth a row; and the speed-up, with `spent` on guessing."""
+    savings = []  # in steps for a token
+    for owner, tree in enumerate(trees):
+        tokens = 1.0
+        for chance in sorted(tree.chances, reverse=True):
+            savings.append((1 / tokens - 1 / (tokens := tokens + chance), owner))
+    savings.sort(reverse=True)
+    best, steps = 0, float(rows)
+    most = (_LEAST_GAIN if rows == 1 else _LEAST_SHARED_GAIN) / (1 + spent)
+    for count, ((saving, _), ratio) in enumerate(zip(savings, ratios[1:], strict=False), 1):
+        steps -= saving
+        if (speed_up := rows / steps / (ratio + spent)) > most:
             best, most = count, speed_up
-    return best, most if best else 1 / (1 + spent)
-
-
-def _shared(trees: list[Merged], count: int) -> list[Draft]:
-    if not count:
-        return [_NO_DRAFT] * len(trees)
-    ranked = sorted(((c, n) for n, tree in enumerate(trees) for c in tree.chances), reverse=True)
-    owners = [number for _, number in ranked[:count]]
-    return [tree.best(owners.count(number)) for number, tree in enumerate(trees)]
+    return [owner for _, owner in savings[:best]], most if best else 1 / (1 + spent)
