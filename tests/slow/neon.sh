@@ -35,7 +35,7 @@ version=$(readlink "$root/usr/bin/python3" | sed 's/python//')
 if [ ! -e "$work/ready" ]; then
   pip install --quiet --upgrade --target "$packages" --only-binary :all: --python-version "$version" \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    gguf hypothesis numpy psutil pytest
+    gguf hypothesis numpy psutil pytest xxhash
   touch "$work/ready"
 fi
 
