@@ -12,7 +12,10 @@ from stretto.cli.flags.parser import UsageError, parse
 from stretto.cli.settings import engine_settings
 from stretto.core.drafting import DraftOptions, DraftSettings, Stage
 from stretto.core.errors import RequestError
+from stretto.core.settings import EngineSettings
 from stretto.engine.messages import Request
+from stretto.engine.model import open_network
+from stretto.weights import hub
 
 
 def settings(line="", *more, **variables):
@@ -31,6 +34,8 @@ def settings(line="", *more, **variables):
         ("--spec-default", (Stage("ngram-mod"),)),
         ("-mtp --spec-type ngram_simple", (Stage("ngram-simple"), Stage("draft-mtp"))),
         ("--spec-type dflash,suffix -md x", (Stage("suffix"), Stage("draft-dflash"))),
+        ("--spec-default -md x --draft 5", (Stage("ngram-mod"), Stage("draft-simple", 5))),
+        ("--spec-type none -md x", ()),
         ("--spec-type draft -hfd a/b --draft 200", (Stage("draft-simple", 64),)),
         (
             "--spec-type mtp:n_max=3,p_min=0,heads=2 --draft-max 9",
@@ -66,6 +71,21 @@ def test_limits_and_variables():
     assert settings("--fim-qwen-14b-spec").model.startswith("ggml-org/Qwen2.5-Coder-0.5B")
 
 
+def test_a_drafters_repository_is_reached_as_the_models_is(monkeypatch):
+    asked = []
+
+    def list_files(repository, remote):
+        asked.append(remote)
+        raise hub.UnreachableError(repository)
+
+    monkeypatch.setattr(hub, "list_files", list_files)
+    for flags in "--offline", "--hf-token secret":
+        with pytest.raises(hub.UnreachableError):
+            open_network(TINY, EngineSettings(draft=settings(f"-hfd a/b {flags}")))
+        settings(f"-hfd a/b {flags} --spec-type none")
+    assert asked == [hub.Remote(offline=True), hub.Remote("secret")]
+
+
 def test_files(tmp_path):
     new, odd = str(tmp_path / "new"), "it's, odd.json"
     found = settings("", "-lcs", str(TINY), "-lcd", new, "--suffix-corpus", str(TINY))
@@ -86,6 +106,7 @@ def test_files(tmp_path):
         ("--spec-type mtp:n_max=-2", "n_max: expected a whole number"),
         ("--spec-type suffix:suffix_corpus='a", "not closed"),
         ("--spec-type eagle3", "draft-eagle3 needs a draft model; give -md"),
+        ("-md absent/head", "-md: absent/head does not exist; .* use -hfd"),
         ("--draft-p-min nan", "--draft-p-min: expected a number from 0 to 1"),
         ("--spec-ngram-simple-size-n 0", "size-n: expected a whole number from 1"),
         ("-lcs absent", "-lcs: absent is not a file"),

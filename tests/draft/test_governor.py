@@ -86,6 +86,12 @@ def test_spare_rows_go_to_those_who_can_use_them(monkeypatch):
     assert machine.now < 1.1 * STEPS * cheap_rows(3)  # nor does the first pay for them
 
 
+def test_a_step_that_an_image_has_overfilled_gets_no_draft(monkeypatch):
+    ruler = Governor([Machine(monkeypatch, cheap_rows).drafter(1, claim=0.99)], lambda rows: 1.0)
+    (draft,) = ruler.choose([Turn(Writer(reply_to([0])), None, 64)], 514, 2, -2)
+    assert not draft.tokens
+
+
 @pytest.mark.parametrize(("accuracy", "least"), [(0.1, 0.97), (0.8, 2.3)])
 def test_a_drafter_that_takes_time_must_earn_it(monkeypatch, accuracy, least):
     machine = Machine(monkeypatch, cheap_rows)

@@ -1,11 +1,12 @@
 """Drafters with weights. A miswired one gives the same text, so their logits are compared."""
 
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import heads
+from support import heads, vision
 from support.engines import ask, random_tokens, running
 from support.fixtures import converted
 from support.matching import EXACT, KERNELS, distance
@@ -13,10 +14,13 @@ from support.models import TINY, run_alone, tiny_variant, write_gguf
 
 from stretto.backends.cpu import backend as cpu
 from stretto.backends.reference import ReferenceBackend
-from stretto.core.batch import Span
+from stretto.chat.options import Options
+from stretto.core.batch import PAGE_TOKENS, Span
 from stretto.core.draft_syntax import draft_settings, read_types
 from stretto.core.errors import ModelError
+from stretto.core.media import Run
 from stretto.core.settings import EngineSettings
+from stretto.engine.messages import Token
 from stretto.engine.model import open_network
 from stretto.weights.model_file import ModelFile
 
@@ -108,6 +112,62 @@ def test_what_a_drafter_keeps_of_accepted_rows_is_what_it_keeps_of_a_prompt(name
         rows, answer = draft_logits(service, prompt, **options)
         unbroken, _ = draft_logits(service, prompt, cache_prompt=False, **options)
     assert answer.cached == 89 and np.array_equal(rows, unbroken)
+
+
+def test_a_drafter_does_not_write_in_a_page_that_is_yet_to_be_copied(monkeypatch):
+    """With no room for idle pages, that page is freed at once, and the next draft gets it."""
+    opening, ended, drafts = random_tokens(84), queue.SimpleQueue(), []
+    with running(TINY, draft=drafting("draft", TINY), cache_ram=0) as service:
+
+        def draft(spans, candidates):
+            rows = cpu.CpuBackend.draft(service.model.backend, spans, candidates)
+            drafts.extend(rows if spans[0].start > len(opening) else ())
+            return rows
+
+        def start(prompt, length, *sequels):
+            """Those start on the engine's thread, and so before its next step."""
+
+            def sink(event):
+                if not isinstance(event, Token):
+                    for sequel in sequels:
+                        start(*sequel)
+                    ended.put(event)
+
+            options = Options.parse({"max_tokens": length, "temperature": 0, "ignore_eos": True})
+            service.engine.submit(service.request(prompt, options, ""), sink)
+
+        monkeypatch.setattr(service.model.backend, "draft", draft)
+        start([1], 1, (opening, 1, ([*opening, 5], 8)), (random_tokens(31, 1), 40))
+        assert max(ended.get(timeout=60).usage.cached_tokens for _ in range(4)) == len(opening)
+        resumed, drafts[:] = drafts.copy(), []
+        ask(service, [*opening, 5], temperature=0, cache_prompt=False)
+    assert resumed and resumed == drafts
+
+
+def test_a_ban_may_go_back_to_a_prompt_that_ends_in_a_picture(caplog):
+    path, (tile, *_) = vision.language("smolvlm"), vision.cases("smolvlm")["square"]["tiles"]
+    projector = str(vision.projector("smolvlm"))
+    with running(path, draft=drafting("draft", path), projector=projector) as service:
+        run = Run(tile, rows := service.model.encoder.rows(tile))
+        start = (1 - rows) % PAGE_TOKENS  # its last row begins a page, so none is copied
+        turn = {"prompt": [0] * (start + rows), "media": ((start, run),), "regex": "[a-z]+"}
+        turn["banned_strings"] = [ask(service, **turn, max_tokens=2).text]
+        plain, fast = (ask(service, **turn, speculative=on) for on in (False, True))
+    assert fast.bits == plain.bits and fast.usage.drafted and not caplog.records
+
+
+def test_a_named_drafter_stops_computing_at_a_token_under_p_min():
+    with running(TINY, draft=drafting("draft:n_max=16,p_min=1", TINY)) as service:
+        rows, answer = draft_logits(service, random_tokens(40))
+    assert not answer.usage.drafted and len(rows) < len(answer.tokens)
+
+
+def test_p_min_is_compared_with_the_probability_itself():
+    with running(TINY, draft=drafting("draft:n_max=1", TINY)) as service:
+        options = {"prompt": random_tokens(40), "max_tokens": 3, "temperature": 0}
+        chance = np.exp(ask(service, **options).bits[1][1])
+        for p_min, drafted in (chance * 0.99, 1), (min(chance * 1.01, 1), 0):
+            assert ask(service, **options, speculative={"p_min": p_min}).usage.drafted == drafted
 
 
 def test_luceboxs_file_gives_the_same_logits(tmp_path):
@@ -211,6 +271,20 @@ def test_mtp_is_used_unasked_and_not_loaded_when_speculation_is_off():
 
     assert drafter("auto").type == "draft-mtp"
     assert drafter("none") is drafter("ngram-mod") is None
+
+
+def test_weights_that_no_named_drafter_uses_are_reported(caplog):
+    with running(TINY, draft=drafting("suffix", "small.gguf")):
+        assert "small.gguf is not used" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{"context_shift": True}, {"group_factor": 2}])
+def test_a_drafter_may_not_turn_off_a_mode_that_decides_the_reply(settings):
+    draft = drafting("auto", converted("qwen35"))
+    with pytest.raises(ModelError, match=r"qwen35.*cannot draft for.*cannot be shifted"):
+        running(converted("qwen3"), draft=draft, **settings)
+    with running(converted("gemma3"), draft=draft, **settings) as service:
+        assert not service.model.layout.movable  # nor would it be alone
 
 
 def test_a_drafter_that_does_not_fit_is_refused_by_name(tmp_path):

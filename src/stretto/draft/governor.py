@@ -89,7 +89,8 @@ class Governor:
 
     def choose(self, turns: Sequence[Turn], rows: int, spans: int, room: int) -> list[Draft]:
         """`rows` and `spans` are those of the whole step; `room` is how many rows it may gain."""
-        drafts, governed, room = [_NO_DRAFT] * len(turns), [], min(room, MOST_ROWS * len(turns))
+        drafts, governed = [_NO_DRAFT] * len(turns), []
+        room = min(max(room, 0), MOST_ROWS * len(turns))  # an image may overfill a step
         for index, turn in enumerate(turns):
             turn.writer.settle()
             if turn.writer.reply.options.stages is None:
@@ -140,9 +141,9 @@ class Governor:
         for drafter in self._free if asked else ():
             self._ask(drafter, [turns[i] for i in asked], [trees[i] for i in asked], lowest, 0)
         if not costs:
-            counts = (sum(chance >= floor for chance in tree.chances) for tree in trees)
+            sure = (sum(chance >= floor for chance in tree.chances) for tree in trees)
             return [
-                tree.best(min(n, room // len(trees))) for tree, n in zip(trees, counts, strict=True)
+                tree.best(min(n, room // len(trees))) for tree, n in zip(trees, sure, strict=True)
             ]
         if costs.needs_plain_step:
             return [_NO_DRAFT] * len(trees)

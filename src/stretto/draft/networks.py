@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, takewhile
 
 from stretto.backends.ops import Backend
 from stretto.cache.slots import Slots
@@ -94,18 +94,16 @@ class NetworkDrafter:
     def _ranked(self, row: Candidates, reply: Reply, ahead: int) -> Ranked:
         if self._tokens:
             row = row._replace(tokens=[self._tokens[id_] for id_ in row.tokens])
-        guesses = ranked(row, reply.sampling, len(reply.tokens) - reply.prompt_tokens + ahead)
+        least = 0 if reply.options.stages is None else self._stage(reply).p_min or 0
+        index = len(reply.tokens) - reply.prompt_tokens + ahead
+        guesses = ranked(row, reply.sampling, index, least)
         return [guess for guess in guesses if guess[0] < self._vocabulary]
 
     def _tree(self, ask: Ask, levels: list[Ranked]) -> Tree:
         stage = self._stage(ask.reply)
         if ask.reply.options.stages is None:
             return _best_first(ask, levels, independent=bool(self._block))
-        best = []
-        for level in levels[: stage.n_max]:
-            if not level or level[0][1].prior < (stage.p_min or 0):
-                break
-            best.append(level[0])
+        best = [level[0] for level in takewhile(bool, levels[: stage.n_max])]
         return chain(best) if len(best) >= (stage.n_min or 0) else []
 
     def _stage(self, reply: Reply) -> Stage:

@@ -19,8 +19,11 @@ _BEYOND_THE_CUT = 2.5  # a handicap and not a ban, as the target's cut lies else
 Ranked = list[tuple[int, Evidence]]
 
 
-def ranked(row: Candidates, settings: SamplingSettings, index: int) -> Ranked:
-    """`index` is the token's in the reply, which decides the noise that both networks get."""
+def ranked(row: Candidates, settings: SamplingSettings, index: int, least: float) -> Ranked:
+    """`index` is the token's in the reply, which decides the noise that both networks get.
+
+    It gives none if the first has a probability under `least`.
+    """
     scores = [logit - row.logits[0] for logit in row.logits]
     if not (scores and math.isfinite(sum(scores) + row.log_total)):
         return []
@@ -35,6 +38,8 @@ def ranked(row: Candidates, settings: SamplingSettings, index: int) -> Ranked:
     pairs = sorted(zip(scores, row.tokens, strict=True), reverse=True)
     weights = [math.exp(score - pairs[0][0]) for score, _ in pairs]
     unit, guesses = masses[-1] / sum(weights), Ranked()
+    if unit < least:
+        return []
     for rank, ((_, token), weight) in enumerate(zip(pairs[:_MOST_SIBLINGS], weights, strict=False)):
         band = min(int((weight * unit) ** 0.5 * _BANDS), _BANDS - 1)
         prior = ((band + 0.5) / _BANDS) ** 2

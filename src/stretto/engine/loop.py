@@ -113,15 +113,16 @@ class StepLoop:
         self._speculation.governor.close()
 
     def _speculate_and_run(self, work: list[Work], copies: Copies, window_copies: Copies) -> None:
+        # Drafters run first: they would read a page before it is copied, or overwrite its source.
         writing = {
             index: job
-            for index, (sequence, span) in enumerate(work)
+            for index, (sequence, span) in enumerate(() if copies else work)
             if len(span.tokens) == span.outputs == 1
             and isinstance(job := self._jobs[sequence], Generation)
         }
         added, start = self._speculation.extend(work, writing), time.perf_counter()
         self._run(work, copies, window_copies)
-        is_typical = len(writing) == len(work) and not copies
+        is_typical = len(writing) == len(work)
         seconds = time.perf_counter() - start
         self._speculation.governor.note_step(len(work), added, seconds, is_typical=is_typical)
 

@@ -91,8 +91,6 @@ class Scheduler:
         """Room for a draft after its one token of this step. Says how deep that may be."""
         lease, first = sequence.lease, sequence.computed + 1
         assert lease
-        if lease.copy:  # a drafter would read that page before it is made
-            return 0
         if self._grouping:
             depth = min(depth, self._grouping.room(sequence.computed) - 1)
         if not self.pool.extend(lease, first + depth):

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from stretto.backends.cpu.backend import layout_of
 from stretto.backends.ops import Floats
 from stretto.core.batch import Candidates, Span
+from stretto.core.errors import ModelError
 from stretto.draft.drafter import Drafter
 from stretto.draft.governor import Governor, Turn
 from stretto.draft.networks import NetworkDrafter
@@ -14,6 +16,7 @@ from stretto.engine.generation import Generation
 from stretto.engine.messages import Finished
 from stretto.engine.model import Model
 from stretto.engine.scheduler import Scheduler, Work
+from stretto.models.drafters.network import DraftNetwork
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +26,25 @@ def drafters_of(model: Model, scheduler: Scheduler) -> list[Drafter]:
         return []
     drafters = weightless_drafters(model.settings.draft, model.tokenizer)
     if network := model.wiring.drafter:
+        _check_shifting(model, network)
         checkpoints = scheduler.pool.checkpoints
         states = checkpoints.states if checkpoints else None
         drafters.append(NetworkDrafter(network, model.backend, len(model.tokenizer), states))
+    elif (settings := model.settings.draft).model and settings.options.stages:
+        log.warning("%s is not used: none of the named drafters has weights", settings.model)
     return drafters
+
+
+def _check_shifting(model: Model, network: DraftNetwork) -> None:
+    """Those modes decide the reply, so a drafter must not be what turns them off."""
+    settings, wiring = model.settings, model.wiring
+    is_asked = (settings.context_shift or settings.group_factor > 1) and not model.encoder
+    if is_asked and not model.layout.movable and layout_of(wiring.network, settings).movable:
+        raise ModelError(
+            f"{network.source.file.path} cannot draft for {model.file.path.name} with "
+            "--context-shift or -gan: its window or recurrent state cannot be shifted; "
+            "leave out one or the other"
+        )
 
 
 class Speculation:
