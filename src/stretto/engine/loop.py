@@ -118,6 +118,7 @@ class StepLoop:
             index: job
             for index, (sequence, span) in enumerate(() if copies else work)
             if len(span.tokens) == span.outputs == 1
+            and not span.given  # a ban can rewind to an image that ends the prompt
             and isinstance(job := self._jobs[sequence], Generation)
         }
         added, start = self._speculation.extend(work, writing), time.perf_counter()
