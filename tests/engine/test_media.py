@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import vision
+from support import heads, vision
 from support.engines import ask, random_tokens, running
 
 from stretto.cache.slot_file import SlotFileError
@@ -115,6 +115,18 @@ def test_drafts_and_bans_follow_a_picture(name, types):
         _, fast = (ask(service, **turn, **options) for _ in range(2))
     assert fast.bits == plain.bits and fast.usage.drafted
     assert fast.usage.accepted or types == "draft"
+
+
+@pytest.mark.parametrize("kind", ["mtp", "eagle3", "dflash"])
+def test_a_head_drafts_after_a_picture(kind):
+    """The heads' target has the width of the vision fixture, and M-RoPE."""
+    name, projector = f"qwen35-{kind}", str(vision.projector("qwen35"))
+    draft = draft_settings(read_types(kind), str(heads.head(name) or ""))
+    with running(heads.target(name), projector=projector, draft=draft, batch=16) as service:
+        turn = about(service, "qwen35", [1, 2]) | {"max_tokens": 20}
+        fast = ask(service, **turn)
+        plain = ask(service, **turn, speculative=False, cache_prompt=False)
+    assert fast.bits == plain.bits and fast.usage.drafted > 20
 
 
 def test_others_write_while_a_picture_is_encoded(monkeypatch):

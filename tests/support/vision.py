@@ -1,6 +1,5 @@
 """The seeded fixture of each projector: its two GGUF files, and what they must give."""
 
-import json
 from functools import cache
 
 import numpy as np
@@ -8,34 +7,17 @@ import numpy as np
 from stretto.core.media import Tile
 from stretto.weights.convert import convert, convert_projector
 from support import tokenizers
+from support.dialogues import tokenizer_files
 from support.fixtures import scratch
-from support.models import FIXTURE
 from support.seeded import VISION_FOLDERS, seeded_pixels, write_vision
 
 VISION = sorted(path.name for path in VISION_FOLDERS.iterdir())
-
-# The shared tokenizer has Qwen's, Gemma 3's and InternVL's. These take the place of its audio's.
-_FIRST_SPARE_TOKEN = 503
-_ROWS = "<row_1_col_1>", "<row_1_col_2>"
-_CONTROL_TOKENS = {
-    "smolvlm": ("<image>", "<fake_token_around_image>", "<global-img>", *_ROWS),
-    "gemma4": ("<|image|>", "<|image>", "<image|>", "<|video|>"),
-    "pixtral": ("[IMG]", "[IMG_BREAK]", "[IMG_END]"),
-    "mistral3": ("[IMG]", "[IMG_BREAK]", "[IMG_END]"),
-    "llava": ("<image>",),
-}
 
 
 @cache
 def checkpoint(name):
     """A Hugging Face folder. Copy it before changing it."""
-    content, config = (
-        json.loads((FIXTURE / "hf" / file).read_text())
-        for file in ("tokenizer.json", "tokenizer_config.json")
-    )
-    own = dict(enumerate(_CONTROL_TOKENS.get(name.partition("-")[0], ()), _FIRST_SPARE_TOKEN))
-    for token in content["added_tokens"]:
-        token["content"] = own.get(token["id"], token["content"])
+    content, config = tokenizer_files(name)
     return tokenizers.save(write_vision(name, scratch() / f"vision-{name}"), content, **config)
 
 
