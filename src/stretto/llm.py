@@ -207,8 +207,8 @@ class OpenModel:
     def chat(self, messages: Any, **options: Any) -> Reply | list[Reply]:
         """Answer a conversation or one user message; or a list of those, with a list."""
         conversations = messages if _is_batch(messages) else [messages]
-        prepared = [self._chat_request(each, options) for each in conversations]
-        replies = [Reply(self, request, parser) for request, parser in prepared]
+        # Each starts before the next is read, or all their images would be in memory at once.
+        replies = [Reply(self, *self._chat_request(each, options)) for each in conversations]
         return replies if _is_batch(messages) else replies[0]
 
     @overload

@@ -247,6 +247,23 @@ def test_the_store_is_bounded_and_private_to_a_key(monkeypatch):
         assert refusal.value.body["type"] == "error"
 
 
+def test_the_store_keeps_a_screenshot_once_however_many_turns_follow(monkeypatch):
+    monkeypatch.setattr(store, "MOST_BYTES", 10**6)
+    monkeypatch.setattr(store, "MOST_SHARED_BYTES", 10**6)
+    responses, items = store.ResponseStore(), []
+    responses.add("other", store.Stored(["Hi"], {"id": "theirs"}))
+    for turn in range(20):
+        items = json.loads(json.dumps([*items, {"image_url": f"{turn:040000}"}]))
+        responses.add("", store.Stored(items, {"id": str(turn)}))
+    responses.add("", store.Stored(["x" * 10**6], {"id": "too large"}))
+    assert responses.get("", "too large") is None
+    assert all(responses.get("", str(turn)).items == items[: turn + 1] for turn in range(20))
+    responses.add("", store.Stored(["y" * 500_000], {"id": "new"}))
+    assert responses.get("", "new") and not responses.get("", "19")
+    assert responses.get("other", "theirs")
+    assert responses.remove("", "new") and not responses._texts and not responses._shared_size
+
+
 def test_counts_of_tokens_are_those_of_the_reply(scripted):
     used = chat(scripted, False, messages=[QUESTION]).usage.prompt_tokens
     assert (

@@ -1,6 +1,11 @@
 """Images and videos in a conversation, to a prompt's tokens and runs."""
 
+import gc
 import io
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from unittest import mock
 
@@ -8,8 +13,9 @@ import pytest
 from support import vision
 from support.attachments import encoded, image, mp4, png, text
 from support.chat import assistant, call, result, system, user
-from support.engines import ChatOptions, running
+from support.engines import ChatOptions, ask, running
 
+from stretto.api import bodies
 from stretto.chat import media_reader
 from stretto.chat.media_reader import Sender, WouldWaitError
 from stretto.chat.parts import Meaning
@@ -19,6 +25,7 @@ from stretto.chat.turn import Chat
 from stretto.core.errors import ContextExceededError, RequestError
 from stretto.core.media import Run
 from stretto.core.serving import ChatSettings
+from stretto.engine.messages import Request
 from stretto.media.processors import processor_for
 
 MARK = "<|vision_start|><|image_pad|><|vision_end|>"
@@ -197,6 +204,47 @@ def test_a_video_has_the_same_frames_however_long_the_conversation_is(service):
     assert 2048 // 8 < len(first.tokens) <= 2048 // 4 + 16
     later = turn_of(service, question, user("word " * 300), template=TYPED, sender=Sender("new"))
     assert later.media == first.media
+
+
+def test_a_video_may_come_as_an_image_url(service):
+    named = {"type": "video_url", "video_url": {"url": encoded(mp4(8))}}
+    assert turn_of(service, user([image(mp4(8))])).media == turn_of(service, user([named])).media
+
+
+def test_a_batch_has_a_limit_on_its_pixels(service, monkeypatch):
+    monkeypatch.setattr(bodies, "_MOST_BATCH_BYTES", 20_000)
+    prompts = [{"prompt_string": SEEN, "multimodal_data": [encoded(png(n))]} for n in range(3)]
+    assert bodies.RawPromptBody.parse({"prompt": prompts[:2]}).prompts(service, Sender())
+    with pytest.raises(RequestError, match=r"prompt\[2\]: .*limit"):
+        bodies.RawPromptBody.parse({"prompt": prompts}).prompts(service, Sender())
+
+
+def test_decoding_waits_while_the_queue_is_full_of_pixels(monkeypatch):
+    monkeypatch.setattr(media_reader, "_MOST_QUEUED_BYTES", 1)
+    settings = {"projector": str(vision.projector("qwen35")), "parallel": 1}
+    with running(vision.language("qwen35"), **settings) as service, ThreadPoolExecutor(1) as pool:
+        encode, may_go_on = service.model.encoder.encode, threading.Event()
+
+        def slowly(tile):
+            while not may_go_on.wait(0.01):
+                yield
+            return (yield from encode(tile))
+
+        monkeypatch.setattr(service.model.encoder, "encode", slowly)
+        turns = [turn_of(service, user([image(seed)])) for seed in range(2)]
+        requests = [Request(turn.tokens, max_tokens=1, media=turn.media) for turn in turns]
+        cancels = [service.engine.submit(each, lambda _: None).cancel for each in requests]
+        while service.engine.load != (1, 1):
+            time.sleep(0.01)
+        later = pool.submit(turn_of, service, user([image(2)]))
+        is_waiting = not wait([later], 0.2).done
+        may_go_on.set()
+        assert is_waiting and later.result(60).media
+        # An unread reply of the library keeps its way to cancel, but not the pixels.
+        first = weakref.ref(requests.pop(0))
+        ask(service, [1], id_slot=0)
+        gc.collect()
+        assert cancels and first() is None
 
 
 def test_an_image_ends_in_a_boundary_and_holds_none(service_of):

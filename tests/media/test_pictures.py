@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from support.pictures import picture, saved
 
 from stretto.media import pictures
@@ -145,3 +145,17 @@ def test_heic_names_its_decoder(monkeypatch):
     monkeypatch.setattr(pictures, "_reads_heic", lambda: False)
     with pytest.raises(MediaError, match="pip install pillow-heif"):
         Picture(io.BytesIO(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"))
+
+
+def test_a_png_may_carry_a_large_drawing_or_profile():
+    (notes := PngImagePlugin.PngInfo()).add_text("mxfile", "<x/>" * 2**19, zip=True)
+    for extra in {"pnginfo": notes}, {"icc_profile": bytes(2**21)}:
+        assert (read(saved(quarters(), **extra)) == quarters()).all()
+
+
+@pytest.mark.parametrize(("alpha", "second"), [(0, [4, 5, 6]), (255, WHITE)])
+def test_a_bitmap_whose_alpha_is_all_zero_is_opaque(alpha, second):
+    masks = 0xFF0000, 0xFF00, 0xFF, 0xFF000000
+    header = struct.pack("<3I2HI20x4I68x", 124, 2, 1, 1, 32, 3, *masks)
+    file = b"BM" + struct.pack("<3I", 146, 0, 138) + header + bytes([3, 2, 1, alpha, 6, 5, 4, 0])
+    assert read(io.BytesIO(file)).tolist() == [[[1, 2, 3], second]]

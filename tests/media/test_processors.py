@@ -229,3 +229,7 @@ def test_bad_metadata_is_refused(keys, message):
 def test_crossed_bounds_are_refused():
     with pytest.raises(ModelError, match="--image-min-tokens"):
         processor("qwen2vl", least_tokens=9, most_tokens=8)
+
+
+def test_an_image_that_is_read_both_ways_fits_one_step():
+    assert 1900 < tokens(processor("gemma4", most_tokens=4096).image(blank(8, 8), ROOM)) <= 2048

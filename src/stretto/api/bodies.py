@@ -10,12 +10,15 @@ from stretto.chat.media_reader import Item, Sender
 from stretto.chat.options import Options
 from stretto.chat.prompts import Prompt, as_batch
 from stretto.chat.service import Service
+from stretto.core.display import in_units
 from stretto.core.errors import RequestError
 from stretto.core.fields import Fields, Text
+from stretto.core.media import pixel_bytes
 from stretto.core.text import well_formed
 from stretto.engine.messages import Request
 
 MOST_CHOICES = 1024
+_MOST_BATCH_BYTES = 2**30  # of pixels; the context bounds only those of one prompt
 
 
 class StreamOptions(Fields):
@@ -77,12 +80,17 @@ class RawPromptBody(GenerationBody):
         prompts = as_batch(self.prompt)
         if len(prompts) * self.choices_per_prompt > MOST_CHOICES:
             raise RequestError("prompt", f"a batch may ask for at most {MOST_CHOICES} replies")
-        return [
-            _raw_prompt(
-                service, sender, each, f"prompt[{at}]" if prompts is self.prompt else "prompt"
-            )
-            for at, each in enumerate(prompts)
-        ]
+        read, size = list[Prompt](), 0
+        for at, each in enumerate(prompts):
+            field = f"prompt[{at}]" if prompts is self.prompt else "prompt"
+            if size > _MOST_BATCH_BYTES:
+                problem = (
+                    f"the batch's decoded media pass the limit of {in_units(_MOST_BATCH_BYTES)}"
+                )
+                raise RequestError(field, f"{problem}; send the rest in another call")
+            read.append(_raw_prompt(service, sender, each, field))
+            size += pixel_bytes(run for _, run in read[-1].media)
+        return read
 
 
 def _raw_prompt(service: Service, sender: Sender, given: Any, field: str) -> Prompt:

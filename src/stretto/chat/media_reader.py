@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from stretto.chat.attachments import Attachment, Prepared
 from stretto.core.errors import ContextExceededError, RequestError, first_line
-from stretto.core.media import Run
+from stretto.core.media import Run, pixel_bytes
 from stretto.media.errors import MediaError
 from stretto.media.processors import Processor
 from stretto.media.sources import MediaPolicy, read_source
@@ -23,6 +23,7 @@ from stretto.media.sources import MediaPolicy, read_source
 MOST_ITEMS = 500
 MOST_DECODERS = 4  # at once, as each may hold hundreds of megabytes
 _MOST_BYTES = 512 * 2**20
+_MOST_QUEUED_BYTES = 512 * 2**20  # of pixels; a small file can become many megabytes of tiles
 _ENTRY_BYTES = 1024
 _FETCH_SECONDS = 60  # after which a request starts on no further URL
 _VIDEO_SHARE, _LONGEST_VIDEO = 4, 10_000  # one part in so many of the context; in tokens
@@ -70,6 +71,7 @@ class MediaReader:
     def __init__(self, processor: Processor, policy: MediaPolicy, context: int) -> None:
         self._processor, self._policy, self._context = processor, policy, context
         self._cache, self._decoders = _Cache(), threading.Semaphore(MOST_DECODERS)
+        self.queued: Callable[[], int] = lambda: 0  # bytes of pixels that wait in the engine
 
     def read(self, items: Sequence[Item], sender: Sender) -> None:
         """Gives each attachment its outcome, or raises that of one which is required."""
@@ -77,6 +79,8 @@ class MediaReader:
             raise TooManyItemsError(items[MOST_ITEMS].place, len(items))
         if not sender.may_wait and any(_is(_URL, item.attachment.source) for item in items):
             raise WouldWaitError(for_network=True)
+        while items and sender.may_wait and self.queued() > _MOST_QUEUED_BYTES:
+            time.sleep(0.05)
         deadline, tokens = time.monotonic() + _FETCH_SECONDS, 0
         for attachment, place, is_required in sorted(items, key=lambda item: not item.is_required):
             if attachment.outcome is None:
@@ -136,14 +140,15 @@ class MediaReader:
         """The room is the same on every turn, or a video's frames would change."""
         processor, start = self._processor, data.read(16)
         data.seek(0)
+        is_video = kind == "video" or _VIDEO_FILE.match(start)  # some clients have only image parts
         try:
-            if kind == "video" or (not kind and _VIDEO_FILE.match(start)):
+            if is_video:
                 room = min(self._context // _VIDEO_SHARE, _LONGEST_VIDEO)
                 return Prepared("video", processor.video(data, room), processor.video_placeholder)
             medium = processor.image(data, self._context - 1)
             return Prepared("image", medium, processor.placeholder)
         except ContextExceededError as error:
-            if kind == "video":
+            if is_video:
                 problem = f"a video may take {room} tokens, a quarter of the context"
                 return RequestError(None, f"{problem}, and this needs more; raise -c")
             return ContextExceededError(error.prompt_tokens, self._context, exact=False)
@@ -181,8 +186,7 @@ class _Cache:
 
 def _size(outcome: Prepared | RequestError) -> int:
     pieces = outcome.medium if isinstance(outcome, Prepared) else ()
-    tiles = {id(run.tile): run.tile for run in pieces if isinstance(run, Run)}
-    return _ENTRY_BYTES + sum(tile.pixels.nbytes for tile in tiles.values())
+    return _ENTRY_BYTES + pixel_bytes(run for run in pieces if isinstance(run, Run))
 
 
 def _is(scheme: re.Pattern[str], source: Any) -> bool:

@@ -44,6 +44,8 @@ class Service:
         self.reply_memory = ReplyMemory(model.tokenizer) if serving.reply_memory else None
         self._requests = Requests(model, serving)
         self.engine = Engine(model)
+        if self.media:
+            self.media.queued = self.engine.queued_pixel_bytes
         if model.layout.causal:
             _note_modes_that_are_off(model, self._requests.default)
 

@@ -1,11 +1,14 @@
 """Images and videos, once they have been cut up for a model."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+LONGEST_BLOCK = 2048  # tokens of an image that see one another, and so share a step
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,8 @@ Medium = tuple[str | Run, ...]
 
 # A prompt's runs, in order, each with the position of its first token
 Placed = tuple[tuple[int, Run], ...]
+
+
+def pixel_bytes(runs: Iterable[Run]) -> int:
+    """The memory that they hold. Equal tiles may still be copies."""
+    return sum({id(run.tile): run.tile.pixels.nbytes for run in runs}.values())

@@ -7,11 +7,11 @@ from stretto.core.batch import PAGE_TOKENS, Capacity, Layout, pages_for
 from stretto.core.display import in_units
 from stretto.core.drafting import DEEPEST_DRAFT
 from stretto.core.errors import ModelError
+from stretto.core.media import LONGEST_BLOCK
 from stretto.core.settings import EngineSettings
 
 log = logging.getLogger(__name__)
 
-LONGEST_BLOCK = 2048  # tokens of an image that see one another, and so share a step
 _SPARE_SHARE = 0.5  # idle prefixes may take this much of the memory that is left over
 _NODE_BYTES = 1024  # about what the tree needs to remember a page
 

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -57,6 +58,10 @@ class Engine:
     @property
     def pages_in_use(self) -> int:
         return self._tiers.pool.pages.size - self._tiers.pool.pages.free
+
+    def queued_pixel_bytes(self) -> int:
+        """Of the sequences that are waiting."""
+        return sum(each.media.size for each in self._scheduler.waiting.copy() if each.media)
 
     def check(self, request: Request) -> None:
         if not self._model.layout.causal:
@@ -121,7 +126,12 @@ class Engine:
                 self._mailbox.put(partial(self._loop.add, job))
             else:
                 job.sink(Failed(UnavailableError(_CLOSED)))
-        return partial(self._mailbox.put, partial(self._loop.cancel, job))
+        # Whoever can cancel a job that has ended should not keep its images in memory.
+        return partial(self._mailbox.put, partial(self._cancel, weakref.ref(job)))
+
+    def _cancel(self, reference: Callable[[], Job | None]) -> None:
+        if job := reference():
+            self._loop.cancel(job)
 
     def _post(self, action: Callable[[], None], done: Future[int]) -> None:
         with self._closing:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.core.batch import GIVEN, NEVER, Given, Span
-from stretto.core.media import Placed, Run, Tile
+from stretto.core.media import Placed, Run, Tile, pixel_bytes
 
 _LONGEST_GAP = 32  # tokens between the runs of one image, or of a few that come together
 
@@ -22,6 +22,7 @@ class Media:
     def __init__(self, placed: Placed, tenant: str | None) -> None:
         """`tenant` is whose encodings it shares; None is nobody's."""
         self.placed, self.tenant = placed, tenant
+        self.size = pixel_bytes(run for _, run in placed)
         self.encoded: dict[Tile, NDArray[np.float32]] = {}  # those that are about to be read
         self._ends = [start + run.length for start, run in placed]
         saved = (run.length - run.advance if run.columns else 0 for _, run in placed)

@@ -17,9 +17,9 @@ from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
 from stretto.core.display import in_units, progress_bar
 from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
-from stretto.core.media import Placed
+from stretto.core.media import LONGEST_BLOCK, Placed
 from stretto.core.settings import EngineSettings
-from stretto.engine.capacity import LONGEST_BLOCK, fit
+from stretto.engine.capacity import fit
 from stretto.engine.draft_weights import with_drafter
 from stretto.engine.grouping import Grouping
 from stretto.engine.overrides import overridden

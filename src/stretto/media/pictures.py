@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from stretto.core.display import in_units
 from stretto.core.errors import first_line
@@ -19,6 +19,9 @@ Size = tuple[int, int]  # width, height
 MOST_PIXELS = 80_000_000
 MOST_SIDE = 65_535
 MOST_BYTES = 256 * 2**20  # some decoders read the whole file into memory
+
+# Editors put their drawing or a printer's profile in a PNG, and Pillow would stop at 1 MiB.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 * 2**20)
 
 # Pillow has many more, which are rarely used and less tried; one runs Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -134,7 +137,9 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _over_white(image: Image.Image) -> Image.Image:
-    if not image.has_transparency_data:
+    # Windows leaves the alpha of a screenshot at zero, and browsers then ignore it.
+    is_unused = image.format == "BMP" and image.mode == "RGBA" and not image.getbbox()
+    if is_unused or not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
     layer = image if image.mode == "RGBA" else image.convert("RGBA")
     flat = Image.new("RGB", image.size, "white")

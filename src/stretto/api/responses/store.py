@@ -1,16 +1,19 @@
 """Finished responses, for `previous_response_id`. They are kept in memory, and apart by API key."""
 
-import json
+import io
+import pickle
 import secrets
 import threading
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from stretto.api.wire import Json, encode_json
+from stretto.api.wire import Json
 
 MOST_RESPONSES = 1000
 MOST_BYTES = 128 * 2**20
+MOST_SHARED_BYTES = 512 * 2**20  # of long texts, which are mostly images
 
+_LONG_TEXT = 2**15
 _INDEX_DIGITS = 4
 
 
@@ -28,26 +31,41 @@ def item_id(prefix: str, response_id: str, index: int) -> str:
     return f"{prefix}_{_stem(response_id)}{index:0{_INDEX_DIGITS}x}"
 
 
+class _Entry(NamedTuple):
+    data: bytes  # pickled, without its long texts
+    texts: list[str]
+
+
 class ResponseStore:
-    """When it is full, those that were used longest ago go."""
+    """When it is full, those that were used longest ago go.
+
+    Every turn repeats the images and long results before it, so each of those is kept once.
+    """
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[str, str], bytes] = OrderedDict()
-        self._size, self._lock = 0, threading.Lock()
+        self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
+        self._texts: dict[tuple[str, str], tuple[str, int]] = {}  # with their numbers of entries
+        self._size, self._shared_size, self._lock = 0, 0, threading.Lock()
 
     def add(self, tenant: str, stored: Stored) -> None:
-        data = encode_json(stored)
+        (packer := _Packer(file := io.BytesIO())).dump(stored)
+        data, key = file.getvalue(), (tenant, stored.response["id"])
+        if len(data) > MOST_BYTES or sum(map(_size, packer.texts)) >= MOST_SHARED_BYTES:
+            return  # it would push out all the others, and then itself
         with self._lock:
-            self._entries[tenant, stored.response["id"]] = data
+            self._drop(key)
+            self._entries[key] = _Entry(data, [self._share(tenant, t, 1) for t in packer.texts])
             self._size += len(data)
             while len(self._entries) > MOST_RESPONSES or self._size > MOST_BYTES:
-                self._size -= len(self._entries.popitem(last=False)[1])
+                self._drop(next(iter(self._entries)))
+            while self._shared_size > MOST_SHARED_BYTES:
+                self._drop(next(key for key, entry in self._entries.items() if entry.texts))
 
     def get(self, tenant: str, response_id: str) -> Stored | None:
         with self._lock:
-            if data := self._entries.get((tenant, response_id)):
+            if entry := self._entries.get((tenant, response_id)):
                 self._entries.move_to_end((tenant, response_id))
-        return Stored(*json.loads(data)) if data else None
+        return _Unpacker(entry).load() if entry else None
 
     def resolved(self, tenant: str, items: list[Any]) -> list[Any]:
         """With references to output items replaced by those, or left out if they are gone."""
@@ -67,8 +85,47 @@ class ResponseStore:
 
     def remove(self, tenant: str, response_id: str) -> bool:
         with self._lock:
-            self._size -= len(data := self._entries.pop((tenant, response_id), b""))
-        return bool(data)
+            return self._drop((tenant, response_id))
+
+    def _drop(self, key: tuple[str, str]) -> bool:
+        if entry := self._entries.pop(key, None):
+            self._size -= len(entry.data)
+            for text in entry.texts:
+                self._share(key[0], text, -1)
+        return bool(entry)
+
+    def _share(self, tenant: str, text: str, change: int) -> str:
+        """Changes the number of entries that hold a text, and gives the one copy of it."""
+        text, before = self._texts.pop((tenant, text), (text, 0))
+        if after := before + change:
+            self._texts[tenant, text] = text, after
+        self._shared_size += _size(text) * (bool(after) - bool(before))
+        return text
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.texts: dict[str, int] = {}
+
+    def persistent_id(self, value: Any) -> int | None:
+        is_long = type(value) is str and len(value) >= _LONG_TEXT
+        return self.texts.setdefault(value, len(self.texts)) if is_long else None
+
+
+class _Unpacker(pickle.Unpickler):
+    """It reads only what this process has packed."""
+
+    def __init__(self, entry: _Entry) -> None:
+        super().__init__(io.BytesIO(entry.data))
+        self._texts = entry.texts
+
+    def persistent_load(self, number: int) -> str:
+        return self._texts[number]
+
+
+def _size(text: str) -> int:
+    return len(text) * (1 if text.isascii() else 4)
 
 
 def _stem(id_: str) -> str:

@@ -4,7 +4,7 @@ import math
 
 from PIL import Image
 
-from stretto.core.media import Run
+from stretto.core.media import LONGEST_BLOCK, Run
 from stretto.media.clips import Clip
 from stretto.media.cutting import Grid, tile_of, within
 from stretto.media.pictures import Size
@@ -44,6 +44,8 @@ class Gemma4(Family):
         # The small sizes, which are those with embeddings for each layer, read images causally.
         is_small = settings.language.get("gemma4.embedding_length_per_layer_input", int, 0) > 0
         self.both_ways = settings.file.get(OURS + "both_ways", bool, not is_small)
+        if self.both_ways:
+            self.tokens = min(self.tokens, LONGEST_BLOCK)
 
     def cost(self, size: Size) -> int:
         return math.prod(self._grid(size, self.tokens))
