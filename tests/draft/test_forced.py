@@ -56,6 +56,11 @@ def test_a_grammars_fixed_text_is_forced_in_its_usual_tokens():
     assert forced_text(picker) == "he café "
 
 
+def test_only_the_start_of_a_huge_forced_text_is_worked_out():
+    huge = f'start: x{{500}}\nx: Y{{100}}\nY: "{"a" * 1000}"'
+    assert forced_text(picker_for(grammar=Grammar("lark", huge))) == "a" * 256
+
+
 @pytest.mark.parametrize("tags_are_control", [False, True])
 def test_a_forced_calls_opening(tags_are_control):
     chatter = Chatter(CHATML, tags_are_control)

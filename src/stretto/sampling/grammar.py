@@ -14,7 +14,7 @@ from stretto.core.errors import RequestError
 from stretto.sampling.allowance import Allowance, too_slow
 from stretto.sampling.depth import check_lark
 from stretto.sampling.gbnf import gbnf_to_lark
-from stretto.sampling.lexicon import lexicon_of, without_tokens
+from stretto.sampling.lexicon import forced_form, lexicon_of, without_tokens
 from stretto.sampling.memo import per_tokenizer
 from stretto.sampling.schema import MOST_NESTING, schema_to_lark, with_prepared_schemas
 from stretto.weights.tokenizer import Tokenizer
@@ -22,7 +22,8 @@ from stretto.weights.tokenizer import Tokenizer
 MOST_CHARACTERS = 2**20
 SECONDS_PER_TOKEN, RESERVE_SECONDS = 0.1, 1.0  # for masks
 _FORESIGHT_PER_TOKEN, _FORESIGHT_RESERVE = 0.0005, 0.02  # seconds, for finding forced text
-_MOST_FORESEEN = 1024  # bytes
+_MOST_FORESEEN = 256  # bytes
+_MOST_SPELLINGS = 64  # tokens that one text may begin with
 _PROBED_TOKENS, _PROBE_SECONDS = 48, 0.25
 _ESCAPE = re.compile(rb"\\(.)")
 
@@ -97,10 +98,10 @@ class Parser:
     def forced(self) -> list[int]:
         """The usual tokens of the text that must come next, as far as that is quick to find."""
         lexicon = lexicon_of(self._tokenizer)
-        if not (self._foreseen or self._foresight.is_spent or self._is_free(lexicon.spell(b"ez"))):
+        letters = lexicon.spell(b"ez") or []
+        if not (self._foreseen or self._foresight.is_spent or _is_free(self._matcher, letters)):
             with self._foresight.spending(self._field):
-                # On a copy, since llguidance then reads those bytes, which would change the masks.
-                self._foreseen = self._matcher.deep_copy().compute_ff_bytes()[:_MOST_FORESEEN]
+                self._foreseen = self._forced_text(letters)
         return lexicon.tokens_of(self._foreseen, self._tokenizer) if self._foreseen else []
 
     def accept(self, tokens: Sequence[int]) -> None:
@@ -120,14 +121,30 @@ class Parser:
             self._foreseen = b""
             self.accept(kept)
 
-    def _is_free(self, letters: list[int] | None) -> bool:
-        """A quick sign of open text, such as the inside of a string."""
-        return bool(letters) and all(self.allows_all([letter]) for letter in letters or ())
+    def _forced_text(self, letters: list[int]) -> bytes:
+        """From masks: `compute_ff_bytes` has no bound, and a short grammar can force gigabytes."""
+        matcher, text, tokenizer = self._matcher.deep_copy(), b"", self._tokenizer
+        while len(text) < _MOST_FORESEEN and not matcher.is_accepting():
+            allowed = np.flatnonzero(_unpacked(matcher.compute_bitmask(), tokenizer))
+            if not 0 < len(allowed) <= _MOST_SPELLINGS:
+                break
+            forms = {forced_form(token, tokenizer): token for token in allowed.tolist()}
+            if not (first := min(forms)) or not max(forms).startswith(first):
+                break
+            text += first
+            if not matcher.consume_token(forms[first]) or _is_free(matcher, letters):
+                break
+        return text
 
     def _check(self) -> None:
         if self._matcher.is_error():
             reason = _one_line(self._matcher.get_error())
             raise RequestError(self._field, f"the reply cannot go on under it: {reason}")
+
+
+def _is_free(matcher: LLMatcher, letters: list[int]) -> bool:
+    """A quick sign of open text, such as the inside of a string."""
+    return bool(letters) and all(matcher.validate_tokens([letter]) for letter in letters)
 
 
 @per_tokenizer(64)

@@ -9,7 +9,7 @@ from stretto.sampling.memo import per_tokenizer
 from stretto.weights.tokenizer import Tokenizer
 
 _SPECIAL_MARK = b"\xff"  # llguidance's, which no UTF-8 text contains
-_SPECIAL = re.compile(rb"\xff(?:\[(\d+)\])?")  # how its forced text names a token
+_SPECIAL = re.compile(rb"\xff(?:\[(\d+)\])?")  # how a forced text names a token
 
 
 class _Vocabulary:
@@ -49,7 +49,7 @@ class Lexicon:
         return [self._byte_tokens[byte] for byte in text]
 
     def tokens_of(self, forced: bytes, tokenizer: Tokenizer) -> list[int]:
-        """For a forced text of llguidance's, as far as it has whole characters."""
+        """For a forced text, as far as it has whole characters."""
         parts, tokens = _SPECIAL.split(forced), []
         for data, special in zip(parts[::2], [*parts[1::2], None], strict=True):
             text = data.decode(errors="ignore")
@@ -65,11 +65,16 @@ class Lexicon:
         return tokens
 
 
+def forced_form(token: int, tokenizer: Tokenizer) -> bytes:
+    if tokenizer.is_control(token):
+        return b"%s[%d]" % (_SPECIAL_MARK, token)
+    return tokenizer.piece(token)
+
+
 def without_tokens(forced: bytes, tokens: Iterable[int], tokenizer: Tokenizer) -> bytes:
     """What is left of a forced text once those have been written."""
-    for token in tokens:
-        forms = b"%s[%d]" % (_SPECIAL_MARK, token), tokenizer.piece(token)
-        forced = next((forced[len(form) :] for form in forms if forced.startswith(form)), b"")
+    for form in (forced_form(token, tokenizer) for token in tokens):
+        forced = forced[len(form) :] if forced.startswith(form) else b""
     return forced
 
 
