@@ -10,6 +10,7 @@
 
 #include "attention/move.h"
 #include "matrix/catalog.h"
+#include "matrix/shelved.h"
 #include "ops/ops.h"
 #include "runtime/bandwidth.h"
 #include "sampling/outputs.h"
@@ -185,6 +186,15 @@ void bind_storage(nb::module_& module) {
   nb::class_<Matrix>(module, "Matrix")
       .def("__init__", pack_matrix, "workers"_a, "arena"_a, "format"_a, "columns"_a, "weights"_a,
            "gate"_a.none());
+  nb::class_<File>(module, "File").def(nb::init<int>());
+  nb::class_<FileSource>(module, "FileSource")
+      .def(nb::init<std::shared_ptr<File>, size_t, size_t>());
+  nb::class_<ShelvedMatrix, Matrix>(module, "ShelvedMatrix")
+      .def(nb::init<Workers&, Arena&, std::string_view, int, size_t, size_t,
+                    std::vector<FileSource>, const std::vector<int>&, int>())
+      .def("precede", &ShelvedMatrix::precede)
+      .def_ro("choices", &ShelvedMatrix::choices)
+      .def_ro("cold_choices", &ShelvedMatrix::cold_choices);
   nb::class_<PageCache>(module, "PageCache")
       .def(nb::init<std::string_view, std::string_view>())
       .def("add_layer", &PageCache::add_layer)

@@ -14,24 +14,29 @@ const FormatKernels& kernels_named(std::string_view format) {
 
 }  // namespace
 
-Matrix::Matrix(Workers& workers, Arena& arena, std::string_view format, int columns,
-               MatrixSource weights, std::optional<MatrixSource> gate)
+Matrix::Matrix(Arena& arena, std::string_view format, int columns, size_t groups, size_t rows,
+               bool gated, size_t stored)
     : kernels(kernels_named(format)),
-      groups(int(weights.groups)),
-      rows(int(weights.rows)),
+      groups(int(groups)),
+      rows(int(rows)),
       columns(columns),
       blocks(columns / kernels.block_columns),
-      gated(gate) {
+      gated(gated) {
   require(groups > 0 && rows > 0 && columns > 0 && columns % kernels.block_columns == 0 &&
-              weights.groups * weights.rows < (1u << 30),
+              groups * rows < (1u << 30) && stored <= groups,
           "bad matrix shape");
+  data_ = arena.allocate(strip_bytes() * stored * strips());
+}
+
+Matrix::Matrix(Workers& workers, Arena& arena, std::string_view format, int columns,
+               MatrixSource weights, std::optional<MatrixSource> gate)
+    : Matrix(arena, format, columns, weights.groups, weights.rows, bool(gate), weights.groups) {
   require(weights.row_bytes == kernels.block_bytes * blocks,
           "the weights do not match their shape");
   require(!gate || (gate->groups == weights.groups && gate->rows == weights.rows &&
                     gate->row_bytes == weights.row_bytes),
           "the gate does not match its weights");
 
-  data_ = arena.allocate(strip_bytes() * groups * strips());
   workers.run(groups * strips(), [&](int task, int) {
     const int group = task / strips(), index = task % strips();
     StripSource sources;

@@ -23,6 +23,7 @@ class Matrix {
   // With a gate of the same shape and format, each strip pairs gate rows with their own rows.
   Matrix(Workers& workers, Arena& arena, std::string_view format, int columns, MatrixSource weights,
          std::optional<MatrixSource> gate);
+  virtual ~Matrix() = default;
 
   const FormatKernels& kernels;
   const int groups, rows, columns, blocks;
@@ -43,6 +44,17 @@ class Matrix {
   void read_row(int row, float* to) const {
     kernels.read_row(strip(0, row / kStripRows), row % kStripRows, blocks, to);
   }
+
+  // A product calls these in turn. Only `fetch` runs on many threads, each with its own scratch.
+  virtual size_t scratch_bytes() const { return 0; }
+  virtual void begin(Workers&, const RowSet&) {}
+  virtual const std::byte* fetch(int group, int index, std::byte*) { return strip(group, index); }
+  virtual void end() {}
+
+ protected:
+  // With room for only `stored` groups, and none of them packed.
+  Matrix(Arena& arena, std::string_view format, int columns, size_t groups, size_t rows, bool gated,
+         size_t stored);
 
  private:
   std::shared_ptr<std::byte> data_;

@@ -35,9 +35,12 @@ class Project final : public Op {
       part.out->resize(part.residual ? common_rows(*x_, *part.residual) : rows);
     }
     cut(rows);
+    for (const Part& part : parts_) part.matrix->begin(step.workers, rows);
 
-    // Scratch holds each thread's unpacked strip, then the inputs in each format's form.
-    const size_t unpacked = unpacked_bytes_ * step.workers.size();
+    // Scratch holds each thread's unpacked and fetched strip, then the inputs in each format's
+    // form.
+    const size_t own_bytes = unpacked_bytes_ + fetched_bytes_;
+    const size_t unpacked = own_bytes * step.workers.size();
     std::byte* scratch = step.scratch.reserve(unpacked + input_bytes_ * rows.size());
     const auto prepared = [&](const Input& input, size_t row) {
       return scratch + unpacked + input.offset * rows.size() +
@@ -65,16 +68,18 @@ class Project final : public Op {
       int strip = task % strips_;
       const Part* part = parts_.data();
       for (; strip >= part->strips; part++) strip -= part->strips;
-      const Matrix& matrix = *part->matrix;
+      Matrix& matrix = *part->matrix;
+      std::byte* own = scratch + thread * own_bytes;
       const float* bias =
           part->bias.empty() ? nullptr : &part->bias[group.index * part->strips * kStripRows];
       const Destination destination{part->out.get(),     group.first,      bias,
                                     part->scale,         part->activation, matrix.gated,
                                     part->residual.get()};
-      matrix.kernels.multiply({matrix.strip(group.index, strip), strip, matrix.blocks,
-                               prepared(inputs_[part->input], group.first), group.tiling,
-                               scratch + thread * unpacked_bytes_, destination});
+      matrix.kernels.multiply({matrix.fetch(group.index, strip, own + unpacked_bytes_), strip,
+                               matrix.blocks, prepared(inputs_[part->input], group.first),
+                               group.tiling, own, destination});
     });
+    for (const Part& part : parts_) part.matrix->end();
   }
 
  private:
@@ -108,6 +113,7 @@ class Project final : public Op {
       input_bytes_ += matrix.blocks * kernels.input_bytes;
     }
     unpacked_bytes_ = std::max(unpacked_bytes_, matrix.blocks * kernels.unpacked_bytes);
+    fetched_bytes_ = std::max(fetched_bytes_, round_up(matrix.scratch_bytes(), kCacheLine));
     strips_ += matrix.strips();
     parts_.push_back({std::move(projection), matrix.strips(), input});
   }
@@ -128,7 +134,7 @@ class Project final : public Op {
   BufferPtr x_;
   std::vector<Input> inputs_;
   std::vector<Part> parts_;
-  size_t input_bytes_ = 0, unpacked_bytes_ = 0;
+  size_t input_bytes_ = 0, unpacked_bytes_ = 0, fetched_bytes_ = 0;
   int strips_ = 0;
   std::vector<Group> groups_;               // those that have rows in this step
   std::vector<std::pair<int, int>> tiles_;  // first row and count

@@ -29,6 +29,10 @@ def report(call: Call) -> Response:
         "spec_decode_num_draft_tokens_total": (now.drafted, "Tokens in them"),
         "spec_decode_num_accepted_tokens_total": (sum(now.accepted), "Those that were right"),
     }
+    if experts := call.service.model.experts:
+        counts, cold = experts.choices()
+        counters["expert_choices_total"] = sum(map(sum, counts.values())), "Experts chosen"
+        counters["expert_cold_choices_total"] = cold, "Those that were read from the file"
     read = _ratio(
         now.prompt_tokens - before.prompt_tokens, now.prompt_seconds - before.prompt_seconds
     )

@@ -40,7 +40,7 @@ def _run(arguments: Sequence[str]) -> None:
     # As an exception, so that requests are ended and half-written files removed.
     stopped = 0 if given.command == "serve" else 128 + signal.SIGTERM
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
-    if given.command in ("serve", "chat") and "model" in given:
+    if given.command in ("serve", "chat") and "model" in given and "spark_memory" not in given:
         prepare_memory(given["model"])
     _command(given.command).run(given)
 

@@ -53,6 +53,8 @@ class EngineSettings:
     rope: RopeSettings = RopeSettings()
     draft: DraftSettings = field(default_factory=DraftSettings)
     projector: str = ""  # the path of an `mmproj` file, for images
+    spark: bool | None = None  # keep only some experts in memory; None is if they do not all fit
+    spark_memory: float = 0  # GiB for the weights then; 0 depends on what is free
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}

@@ -156,12 +156,16 @@ class Engine:
         finally:
             self._loop.abort(UnavailableError(_CLOSED))
             self._tiers.close()
+            if self._model.experts:
+                self._model.experts.save(at_once=True)
 
     def _read_mail(self) -> bool:
         """Blocks while there is nothing to do. False once the engine is closed."""
         while not (self._loop.busy and self._mailbox.empty()):
             if self._mailbox.empty():
                 self._tiers.settle(busy=False)
+                if self._model.experts:
+                    self._model.experts.save()
             if (message := self._mailbox.get()) is None:
                 return False
             message()

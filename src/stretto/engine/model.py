@@ -21,6 +21,7 @@ from stretto.core.media import LONGEST_BLOCK, Placed
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
 from stretto.engine.draft_weights import with_drafter
+from stretto.engine.experts import Experts, placed_experts
 from stretto.engine.grouping import Grouping
 from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
@@ -54,6 +55,7 @@ class Model:
     pooling: str
     numerics: bytes = b""  # tells apart back ends whose bits differ
     encoder: "Encoder | None" = None
+    experts: Experts | None = None  # if only some are in memory
 
     @property
     def grouping(self) -> Grouping | None:
@@ -126,14 +128,16 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
 
         encoder = open_encoder(ModelFile.open(Path(settings.projector)), source)
     available = head_start.stop() + available_memory()
-    room = available - wiring.size - (encoder.file.size if encoder else 0) - WORKING_MEMORY
+    size, room = wiring.size + (encoder.file.size if encoder else 0), available - WORKING_MEMORY
+    experts = placed_experts(source, settings, size, room)
+    room -= experts.size if experts else size
     if room <= 0:
         raise ModelError(
             f"{path.name} needs {in_units(available - room)} of memory and "
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
     try:
-        backend, tokenizer = _build_together(wiring, encoder, settings)
+        backend, tokenizer = _build_together(wiring, encoder, experts, settings)
         context, capacity = fit(backend.layout, settings, source.context, room)
         backend.allocate(capacity)
         sound = _trial_step(backend, backend.layout)
@@ -144,6 +148,8 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         ) from None
     if not sound:
         raise file.corrupt("some of its weights are not numbers")
+    if experts:
+        experts.start_counting(backend.choices)
     if context > (trained := source.trained_context) * settings.group_factor:
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)
     elif settings.context > context:
@@ -161,18 +167,20 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         pooling,
         backend.numerics(),
         encoder,
+        experts,
     )
 
 
 def _build_together(
-    wiring: Wiring, encoder: "Encoder | None", settings: EngineSettings
+    wiring: Wiring, encoder: "Encoder | None", experts: Experts | None, settings: EngineSettings
 ) -> tuple[CpuBackend, Tokenizer]:
     """Repacking mostly waits for fresh memory, and neither job holds the GIL for long."""
     size = wiring.size + (encoder.file.size if encoder else 0)
     with ThreadPoolExecutor(1) as helper, progress_bar("loading", size) as progress:
         building = helper.submit(Tokenizer, wiring.source.file)
         try:
-            backend = CpuBackend(wiring, settings, progress.update, wiring.drafter)
+            shelved = experts.placement if experts else None, wiring.source.file.stamps
+            backend = CpuBackend(wiring, settings, progress.update, wiring.drafter, *shelved)
             if encoder:
                 encoder.load(backend.stage)
             return backend, building.result()

@@ -38,7 +38,8 @@ def shard_names(name: str) -> list[str]:
 class Tensor:
     """A view of weights in the file."""
 
-    def __init__(self, entry: TensorEntry, mapping: mmap.mmap) -> None:
+    def __init__(self, entry: TensorEntry, mapping: mmap.mmap, stamp: Stamp) -> None:
+        self.stamp = stamp  # of its file
         self.name, self.format, self.shape, self._offset, self.size = entry
         self._mapping, self._whole_shape, self._rows = mapping, self.shape, slice(None)
 
@@ -49,6 +50,12 @@ class Tensor:
         shape = math.prod(groups), *gguf.quant_shape_to_byte_shape((rows, columns), self.format)
         whole = np.frombuffer(self._mapping, np.uint8, math.prod(shape), self._offset)
         return whole.reshape(shape)[:, self._rows]
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """In bytes: where its first matrix begins in the file, and how far apart they lie."""
+        row_bytes = self.data.shape[2]
+        return self._offset + (self._rows.start or 0) * row_bytes, self._whole_shape[-2] * row_bytes
 
     def reshaped(self, *shape: int) -> "Tensor":
         """With axes of length 1 added or dropped."""
@@ -159,7 +166,7 @@ def _open_part(path: Path) -> tuple[dict[str, Any], list[Tensor], Stamp]:
         raise _damaged(path, str(error)) from None
     except UnknownFormatError as error:
         raise ModelError(f"{path}: {error}; {_OTHER_FORMATS}") from None
-    return metadata, [Tensor(entry, mapping) for entry in entries], stamp
+    return metadata, [Tensor(entry, mapping, stamp) for entry in entries], stamp
 
 
 def _damaged(path: Path, state: str) -> ModelError:

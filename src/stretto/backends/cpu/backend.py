@@ -1,6 +1,6 @@
 """The CPU back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from stretto.backends.cpu import head_start
 from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
+from stretto.backends.cpu.shelves import Shelves
 from stretto.backends.cpu.stages import Stages
 from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.core.checksum import checksum
 from stretto.core.errors import StrettoError
 from stretto.core.machine import usable_cores
+from stretto.core.placement import Choices, Placement
 from stretto.core.settings import EngineSettings
+from stretto.weights.digests import Stamp
 
 
 class CpuBackend:
@@ -29,6 +32,8 @@ class CpuBackend:
         settings: EngineSettings,
         on_loaded: Callable[[int], object] = lambda size: None,
         drafter: Network | None = None,
+        placement: Placement | None = None,
+        stamps: Collection[Stamp] = (),
     ) -> None:
         self.instruction_set = chosen_instruction_set()
         self.threads = settings.threads or usable_cores()
@@ -39,7 +44,8 @@ class CpuBackend:
             self._workers = kernels.Workers(self.threads)
         except RuntimeError as error:
             raise StrettoError(f"cannot start {self.threads} threads ({error}); lower -t") from None
-        recorder = Recorder(kernels, settings, self._workers, on_loaded, head_start.take_arena())
+        self._shelves, arena = Shelves(kernels, placement or {}, stamps), head_start.take_arena()
+        recorder = Recorder(kernels, settings, self._workers, on_loaded, arena, self._shelves)
         self._logits = network.forward(recorder)
         self._hidden = recorder.hidden or self._logits
         self._plan = kernels.Plan(self._workers, recorder.finish(self._logits))
@@ -91,6 +97,9 @@ class CpuBackend:
 
     def hidden(self, first: int, count: int) -> Floats:
         return self._hidden.read(first, count)
+
+    def choices(self) -> Choices:
+        return self._shelves.choices()
 
     def numerics(self) -> bytes:
         """Changes with the kernels, and with the last step's result."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stretto.backends.cpu.shelves import Shelves
 from stretto.backends.cpu.tape import Tape, Value
 from stretto.backends.ops import (
     Activation,
@@ -35,7 +36,9 @@ class Recorder:
         workers: Any,
         on_packed: Callable[[int], object],
         arena: Any = None,
+        shelves: Shelves | None = None,
     ) -> None:
+        self._shelves = shelves
         self._kernels, self._workers, self._on_packed = kernels, workers, on_packed
         formats = settings.cache_type_k, settings.cache_type_v
         self.pages, self.window_pages = kernels.PageCache(*formats), kernels.PageCache(*formats)
@@ -268,18 +271,17 @@ class Recorder:
     def _matrix(self, weight: Tensor, gate: Tensor | None = None) -> Any:
         """Packed once, also when it is both the embedding table and the output head."""
         if (weight, gate) not in self._matrices:
-            self._matrices[weight, gate] = self._kernels.Matrix(
-                self._workers,
-                self._arena,
-                weight.format.name,
-                weight.shape[-1],
-                weight.data,
-                gate.data if gate else None,
-            )
+            self._matrices[weight, gate] = self._packed(weight, gate)
             for tensor in filter(None, (weight, gate)):
                 tensor.release()
                 self._on_packed(tensor.size)
         return self._matrices[weight, gate]
+
+    def _packed(self, weight: Tensor, gate: Tensor | None) -> Any:
+        if self._shelves and self._shelves.holds(weight):
+            return self._shelves.matrix(self._workers, self._arena, weight, gate)
+        shape, data = (weight.format.name, weight.shape[-1]), (weight.data, gate and gate.data)
+        return self._kernels.Matrix(self._workers, self._arena, *shape, *data)
 
 
 def _values(array: Floats | None) -> list[float]:

@@ -61,6 +61,8 @@ ENGINE = Group("engine", (
     Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "for idle prompts (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),
     Flag("-ctv --cache-type-v", "cache_type_v", _cache_type, "TYPE", env="*"),
+    Flag("--spark", "spark", env="*", off="--no-spark"),
+    Flag("--spark-memory", "spark_memory", between(1e-6, 1e6, unset=0), "GIB", env="*"),
     Flag("--mlock", "mlock", env="*"),
     Flag("-lm --load-mode", "load_mode", _load_mode, "MODE", env="*",
          notice="weights are always copied into memory", harmless="auto|none|.*mlock"),

@@ -149,7 +149,6 @@ _LACKING = (
         --prefill-drafter FILE""",
         unless="off",
     ),
-    *_lacking("expert placement", "--spark; --spark-memory GIB"),
     *_lacking(
         "speech",
         """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;
