@@ -86,8 +86,8 @@ class Attend final : public Op {
       seen = load<Range>(span.given.sights + 2 * (position - span.start));
     }
     const int reach = sight_.window ? std::min(sight_.window, seen.end) : seen.end;
-    return Range{position + 1 - reach, position + reach}.within(seen).within(
-        {sight_.first, seen.end});
+    const Range window{position + 1 - reach, sight_.causal ? seen.end : position + reach};
+    return window.within(seen).within({sight_.first, seen.end});
   }
 
   Range seen_by(const Tile& tile, int query) const {

@@ -12,11 +12,6 @@ from support.seeded import VISION_FOLDERS
 from stretto.core.serving import ChatSettings, ServingSettings
 
 TOLERANCE = 0.02  # pixels differ by rounding, and keys and values are f16
-_KNOWN = {
-    "gemma4-large": pytest.mark.xfail(
-        reason="within an image, transformers' window limits only the way back", strict=True
-    )
-}
 
 
 def as_sent(part):
@@ -42,9 +37,7 @@ def differences(name, expected):
             yield case, turn.tokens, max(errors)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=_KNOWN.get(name, ())) for name in vision.VISION]
-)
+@pytest.mark.parametrize("name", vision.VISION)
 def test_tokens_and_logits_are_those_of_transformers(name):
     with np.load(VISION_FOLDERS / name / "dialogues.npz") as expected:
         for case, tokens, error in differences(name, expected):

@@ -67,7 +67,7 @@ class PagedLayer:
     rope: Rope | None = None  # that has turned the last dimensions of each key
     first: int = 0  # no query sees a position before this
     drafts: bool = False  # it is a drafter's, so even without `causal` it is kept like the others
-    has_sights: bool = True  # given `sights` take the place of `causal`, within the window
+    has_sights: bool = True  # given `sights` may let a token see ahead, beyond the window too
 
     @classmethod
     def for_vectors(cls, width: int) -> "PagedLayer":

@@ -179,7 +179,10 @@ class Step:
             if layer.has_sights and span.given and span.given.sights is not None:
                 begin, end = span.given.sights[own - span.start].tolist()
                 first = max(first, begin)
-            seen = [at for at in range(first, end) if abs(own - at) < (layer.window or NEVER)]
+            reach = layer.window or NEVER
+            seen = range(
+                max(first, own + 1 - reach), end if layer.causal else min(end, own + reach)
+            )
             both = np.stack([self._stored(layer, span, at) for at in seen], axis=1)
             keys, values = np.split(both, [layer.key_size], axis=-1)
             return formulas.attend(query * scale, keys, values, sinks)
