@@ -16,7 +16,7 @@ serve: .venv/installed
 	exec $(BIN)/stretto serve $$flag "$$model" $(FLAGS)
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: .venv/installed .venv/tools test-neon test-acceptance
 	$(BIN)/pytest -q -m slow
