@@ -40,4 +40,4 @@ def test_a_pan_across_a_photograph(model):
     pixels = np.asarray(Image.open(FOLDER / "cat.jpg"))
     frames = (np.ascontiguousarray(pixels[:, step : step + 400]) for step in range(0, 48, 2))
     film = filmed(frames, 8, "mp4", "mpeg4").read()
-    assert "cat" in answer(model, "video", film, "Describe this video briefly.").text.lower()
+    assert "cat" in answer(model, "video", film, "Describe this video.").text.lower()
