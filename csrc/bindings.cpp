@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "attention/masses.h"
 #include "attention/move.h"
 #include "matrix/catalog.h"
 #include "matrix/shelved.h"
@@ -77,8 +78,21 @@ void add_given(nb::tuple fields, Span& span) {
   }
 }
 
+void add_resident(nb::handle fields, Span& span) {
+  std::vector<int> chosen;
+  int recent;
+  unpack(fields, chosen, recent);
+  require(!chosen.empty() && chosen.front() == 0 && chosen.back() < recent &&
+              std::ranges::adjacent_find(chosen, std::greater_equal()) == chosen.end() &&
+              recent <= std::min(span.start / kPageTokens, int(span.pages.size())),
+          "resident pages must ascend from the first to the span's own");
+  for (const int index : chosen) span.resident_pages.push_back(span.pages[index]);
+  std::copy(span.pages.begin() + recent, span.pages.end(), back_inserter(span.resident_pages));
+  span.unseen = (recent - int(chosen.size())) * kPageTokens;
+}
+
 void add_span(nb::handle tuple, std::vector<Span>& spans) {
-  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 11, "that is not a span");
+  require(nb::isinstance<nb::tuple>(tuple) && nb::len(tuple) == 13, "that is not a span");
   Span span;
   nb::tuple traits;
   std::vector<int> parents;
@@ -101,6 +115,8 @@ void add_span(nb::handle tuple, std::vector<Span>& spans) {
     require(parents.empty(), "a draft has only tokens");
     add_given(nb::cast<nb::tuple>(fields), span);
   }
+  if (const nb::object fields = tuple[11]; !fields.is_none()) add_resident(fields, span);
+  span.watched = nb::cast<bool>(tuple[12]);
   if (parents.empty()) return spans.push_back(std::move(span));
   add_tree(std::move(span), parents, spans);
 }
@@ -143,6 +159,23 @@ void move_pages(PageCache& cache, Workers& workers, int layer, nb::tuple fields,
   unpack(fields, move.sources, move.targets, move.turns);
   const nb::gil_scoped_release released;
   move_layer(workers, cache, layer, move, {width, std::move(frequencies), adjacent});
+}
+
+void measure_pages(PageCache& cache, Workers& workers, int layer, Table<float> queries,
+                   const std::vector<int>& pages, Table<int> seen, FloatRows out) {
+  const size_t count = queries.shape(0), size = cache.layer(layer).key_size;
+  require(queries.shape(1) == size && seen.shape(0) && count % seen.shape(0) == 0 &&
+              seen.shape(1) == pages.size() && out.shape(0) == count &&
+              out.shape(1) == pages.size(),
+          "shapes differ");
+  const Look look{queries.data(), int(seen.shape(0)), int(count / seen.shape(0)), seen.data()};
+  const nb::gil_scoped_release released;
+  page_masses(workers, cache, layer, look, pages, out.data());
+}
+
+void adopt_memory(PageCache& cache, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig> memory) {
+  require(memory.shape(1) == cache.page_bytes(), "the rows are not pages");
+  cache.adopt(reinterpret_cast<std::byte*>(memory.data()), int(memory.shape(0)));
 }
 
 ByteRows page_memory(PageCache& cache) {
@@ -199,7 +232,9 @@ void bind_storage(nb::module_& module) {
       .def(nb::init<std::string_view, std::string_view>())
       .def("add_layer", &PageCache::add_layer)
       .def("allocate", &PageCache::allocate)
+      .def("adopt", adopt_memory, "memory"_a.noconvert(), nb::keep_alive<1, 2>())
       .def("move", move_pages)
+      .def("masses", measure_pages)
       .def("memory", page_memory, nb::rv_policy::reference_internal)
       .def_prop_ro("page_bytes", &PageCache::page_bytes);
   nb::class_<StateCache>(module, "StateCache")
@@ -255,6 +290,7 @@ void bind_ops(nb::module_& module) {
   module.def("rotary_angles", rotary_angles);
   module.def("rotate", rotate);
   module.def("output_rows", output_rows);
+  module.def("watch", watch);
   module.def("predicting_rows", predicting_rows);
   module.def("adapted_rows", adapted_rows);
   module.def("split_heads", split_heads);

@@ -17,8 +17,10 @@ int PageCache::add_layer(int heads, int key_size, int value_size) {
 void PageCache::allocate(int pages) {
   require(pages >= 0, "the number of pages is negative");
   memory_ = Region(pages * page_bytes());
-  pages_ = pages;
+  adopt(memory_.data(), pages);
 }
+
+void PageCache::adopt(std::byte* memory, int pages) { data_ = memory, pages_ = pages; }
 
 void PageCache::copy(Workers& workers, int from, int to) {
   require(std::min(from, to) >= 0 && std::max(from, to) < pages_, "a page is outside the cache");

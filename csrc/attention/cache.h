@@ -25,15 +25,16 @@ class PageCache {
   // Layers are declared first, and then the pages are allocated.
   int add_layer(int heads, int key_size, int value_size);
   void allocate(int pages);
+  void adopt(std::byte* memory, int pages);  // instead; the caller keeps it alive
   void copy(Workers& workers, int from, int to);
 
   int pages() const { return pages_; }
-  std::byte* data() const { return memory_.data(); }
+  std::byte* data() const { return data_; }
   size_t page_bytes() const { return used_bytes_ + skew_; }
   const Layer& layer(int index) const { return layers_.at(index); }
 
   std::byte* key_sheet(const Layer& layer, int page, int head) const {
-    return memory_.data() + page * page_bytes() + layer.offset + head * layer.head_bytes;
+    return data_ + page * page_bytes() + layer.offset + head * layer.head_bytes;
   }
   std::byte* value_sheet(const Layer& layer, int page, int head) const {
     return key_sheet(layer, page, head) + layer.key_bytes;
@@ -45,6 +46,7 @@ class PageCache {
   size_t skew_ = 0;  // or one head's sheets in successive pages would fight for a few cache sets
   int pages_ = 0;
   Region memory_;
+  std::byte* data_ = nullptr;
 };
 
 }  // namespace STRETTO_NS

@@ -74,9 +74,14 @@ class Attend final : public Op {
   }
 
  private:
+  bool expires() const { return sight_.window && sight_.causal; }
+
+  // Resident pages are read as though they were the whole sequence, since keys hold their
+  // positions. So what a query sees is counted without the positions that are left out.
   const std::vector<int>& pages_of(const Span& span) const {
-    return sight_.window && sight_.causal ? span.window_pages : span.pages;
+    return expires() ? span.window_pages : span.unseen ? span.resident_pages : span.pages;
   }
+  int unseen(const Span& span) const { return expires() ? 0 : span.unseen; }
 
   size_t copy_bytes() const { return kSegmentTokens / kPageTokens * layer_.head_bytes; }
 
@@ -87,7 +92,7 @@ class Attend final : public Op {
     }
     const int reach = sight_.window ? std::min(sight_.window, seen.end) : seen.end;
     const Range window{position + 1 - reach, sight_.causal ? seen.end : position + reach};
-    return window.within(seen).within({sight_.first, seen.end});
+    return window.within(seen).from(unseen(span)).within({sight_.first, seen.end});
   }
 
   Range seen_by(const Tile& tile, int query) const {
@@ -111,7 +116,7 @@ class Attend final : public Op {
                           std::byte** sheets, std::byte* copies) const {
     for (int row = tile.last_row; row >= 0 && step.rows[row].span->fork;
          row = step.rows[row].parent) {
-      const int i = step.rows[row].position / kPageTokens - first_page;
+      const int i = (step.rows[row].position - unseen(*tile.span)) / kPageTokens - first_page;
       if (i < 0 || i >= pages) continue;
       if (std::byte* copy = copies + i * layer_.head_bytes; sheets[i] != copy) {
         sheets[i] = static_cast<std::byte*>(std::memcpy(copy, sheets[i], layer_.head_bytes));

@@ -69,13 +69,14 @@ OpPtr rotary_angles(Values frequencies, Values stretched, std::vector<int> axes,
                     float magnitude, float growth, int growth_period, BufferPtr out);
 OpPtr rotate(BufferPtr x, BufferPtr angles, int pairs, bool adjacent, BufferPtr out);
 
-// select.cpp. All but the last two make `out` a view of `x`.
+// select.cpp. All but the last three make `out` a view of `x`.
 OpPtr output_rows(BufferPtr x, BufferPtr out);
 OpPtr predicting_rows(BufferPtr x, BufferPtr out);
 OpPtr adapted_rows(BufferPtr x, int adapter, BufferPtr out);
 OpPtr split_heads(BufferPtr x, BufferPtr out);
 OpPtr join_heads(BufferPtr x, BufferPtr out);
 OpPtr combine(BufferPtr x, BufferPtr residual, BufferPtr out);
+OpPtr watch(BufferPtr x, BufferPtr out);  // copies the output rows of watched spans
 
 // route.cpp. It makes `out` a view of `x`.
 struct Routing {

@@ -43,6 +43,19 @@ OpPtr predicting_rows(BufferPtr x, BufferPtr out) {
   return filter(x, out, [](const Row& row) { return float(!row.span->embeds); });
 }
 
+OpPtr watch(BufferPtr x, BufferPtr out) {
+  const auto outputs = std::make_shared<Buffer>(x->width());
+  const auto watched = std::make_shared<Buffer>(x->width());
+  const OpPtr first = output_rows(x, outputs);
+  const OpPtr second = filter(outputs, watched, [](const Row& row) { return row.span->watched; });
+  require(x->width() == out->width(), "widths differ");
+  return make_op([=](const Step& step) {
+    if (std::ranges::none_of(step.spans, &Span::watched)) return;
+    first->run(step), second->run(step);
+    out->copy_from(*watched);
+  });
+}
+
 OpPtr adapted_rows(BufferPtr x, int adapter, BufferPtr out) {
   return filter(x, out, [=](const Row& row) {
     for (const AdapterUse& use : row.span->adapters) {

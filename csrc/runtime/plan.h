@@ -37,6 +37,10 @@ struct Span {
   int old_state, new_state;
   int lag;
   Given given;
+  bool watched;
+  // If some pages are out of sight: the others, and how many positions are left out.
+  std::vector<int> resident_pages;
+  int unseen = 0;
   // A draft tree comes as a trunk, which starts at the root, and then its branches. A branch
   // follows the row that lies this many before its first, and leaves nothing in pages or states.
   int fork = 0;

@@ -172,6 +172,11 @@ class Reply:
         """How many of the prompt's tokens did not have to be read."""
         return self._wait().usage.cached_tokens
 
+    @property
+    def lossy(self) -> tuple[str, ...]:
+        """The modes that may have changed the reply, such as `context_paging`."""
+        return self._wait().usage.lossy
+
     def _wait(self) -> Finished:
         while self._inbox.await_token(len(self._inbox.tokens)):
             pass
@@ -314,6 +319,12 @@ class LLM(OpenModel):
         spec_type: str = "auto",
         draft_model: File = "",
         mmproj: File | bool = True,
+        kvflash: int = EngineSettings.kvflash,
+        kvflash_policy: str = EngineSettings.kvflash_policy,
+        prefill_compression: str = EngineSettings.prefill_compression,
+        prefill_threshold: int = EngineSettings.prefill_threshold,
+        prefill_keep_ratio: float = EngineSettings.prefill_keep_ratio,
+        prefill_drafter: File = EngineSettings.prefill_drafter,
     ) -> None:
         settings = EngineSettings(
             *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
@@ -323,6 +334,12 @@ class LLM(OpenModel):
             control_vectors=_scaled(control_vectors),
             control_vector_layers=control_vector_layers,
             draft=_drafting(spec_type, draft_model),
+            kvflash=kvflash,
+            kvflash_policy=kvflash_policy,
+            prefill_compression=prefill_compression,
+            prefill_threshold=prefill_threshold,
+            prefill_keep_ratio=prefill_keep_ratio,
+            prefill_drafter=os.fspath(prefill_drafter),
         )
         path, projector = locate(name := os.fspath(model)), ""
         if mmproj is True:

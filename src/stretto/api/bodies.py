@@ -62,13 +62,17 @@ class GenerationBody(Options):
             "slot": slot,
             "reports_progress": self.return_progress and self.stream,
         }
-        firsts = (
-            service.request(tokens, self, tenant, media=media, **constraints)
-            for tokens, media in (self.prefixed(service, prompt) for prompt in prompts)
-        )
+
+        def first_for(prompt: Prompt) -> Request:
+            tokens, media = self.prefixed(service, prompt)
+            opening = len(tokens) - len(prompt.tokens)
+            return service.request(
+                tokens, self, tenant, media=media, opening=opening, **constraints
+            )
+
         return [
             replace(first, sampling=replace(first.sampling, seed=first.sampling.seed + k), **common)
-            for first in firsts
+            for first in map(first_for, prompts)
             for k in range(self.choices_per_prompt)
         ]
 

@@ -21,6 +21,7 @@ def timings(usage: Usage) -> Json:
         **_rates("predicted", max(written - 1, 0), usage.reply_seconds),
         **({"draft_n": usage.drafted, "draft_n_accepted": usage.accepted} if usage.drafted else {}),
         **({"lossy": usage.lossy} if usage.lossy else {}),
+        **({"dropped_n": usage.dropped} if usage.dropped else {}),
     }
 
 

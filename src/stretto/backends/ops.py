@@ -210,8 +210,11 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    def allocate(self, capacity: Capacity) -> None:
-        """Reserve pages and states; memory is committed as they are used."""
+    def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
+        """Reserve pages and states; memory is committed as they are used.
+
+        `pages` is memory to use for the layers that see everything, a row for each page.
+        """
 
     @property
     def stores(self) -> Stores | None:
@@ -240,3 +243,12 @@ class Backend(Protocol):
 
     def hidden(self, first: int, count: int) -> Floats:
         """A copy of the hidden states of some of the last step's output rows."""
+
+    def queries(self, first: int, count: int) -> list[Floats]:
+        """Of the last step's watched outputs, scaled: for each layer that has no window."""
+
+    def masses(self, layer: int, queries: Floats, pages: Sequence[int], seen: Indices) -> Floats:
+        """For each row of queries, head and page: log(sum(exp(score))) over the page's keys.
+
+        `seen` says how many of each page a row sees. A last column has the head's sink, or -inf.
+        """

@@ -50,12 +50,7 @@ def _of_messages(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str]) 
     boundaries = headers(tokenizer, tokens)
     if not texts:
         return Outline(tuple(boundaries))
-    pieces = list(map(tokenizer.piece, tokens))
-    ends = list(accumulate(map(len, pieces)))
-    found = [
-        None if span is None else range(*(bisect_right(ends, at) for at in (span.start, span.stop)))
-        for span in _located(b"".join(pieces), texts)
-    ]
+    found = token_ranges(tokenizer, tokens, texts)
     # Where a template has no control token between two texts, the first one's end must do.
     spans = [span for span in found if span is not None]
     starts = [*(span.start for span in spans[1:]), len(tokens)]
@@ -67,6 +62,17 @@ def _of_messages(tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str]) 
                 plain.append(following)
     contents = (-1 if span is None else span.start for span in found)
     return Outline(tuple(sorted(boundaries + plain)), tuple(contents))
+
+
+def token_ranges(
+    tokenizer: Tokenizer, tokens: list[int], texts: Sequence[str]
+) -> list[range | None]:
+    pieces = list(map(tokenizer.piece, tokens))
+    ends = list(accumulate(map(len, pieces)))
+    return [
+        None if span is None else range(*(bisect_right(ends, at) for at in (span.start, span.stop)))
+        for span in _located(b"".join(pieces), texts)
+    ]
 
 
 def headers(tokenizer: Tokenizer, tokens: list[int]) -> list[int]:

@@ -10,6 +10,7 @@ from stretto.chat.conversation import Conversation
 from stretto.chat.media_reader import MediaReader
 from stretto.chat.options import Options
 from stretto.chat.outline import outline
+from stretto.chat.passages import Reader
 from stretto.chat.prompts import Prompts
 from stretto.chat.reply_memory import ReplyMemory
 from stretto.chat.requests import Requests
@@ -71,14 +72,22 @@ class Service:
         grammar: Grammar | None = None,
         reasoning: Reasoning | None = None,
         preserved: Iterable[int] = (),
+        opening: int = 0,
     ) -> Request:
-        """A request that the engine will accept. The last three come from the chat layer."""
+        """A request that the engine will accept. `opening` is the length of a raw system prompt."""
         request = self._requests.build(prompt, options, grammar, reasoning, preserved)
         traits = self.adapters.traits(prompt, options.lora)
         request = replace(request, tenant=tenant, traits=traits, media=media)
         self.engine.check(request)
-        texts = [m.last_text for m in options.messages] if isinstance(options, Conversation) else []
-        return replace(request, outline=outline(self.model.tokenizer, prompt, texts, media))
+        messages = options.messages if isinstance(options, Conversation) else []
+        tokenizer, compressor = self.model.tokenizer, self.engine.compressor
+        found = outline(tokenizer, prompt, [message.last_text for message in messages], media)
+        if compressor or self.model.paging:
+            found = Reader(tokenizer, prompt).completed(found, messages, media, opening)
+        request = replace(request, outline=found)
+        request = replace(request, compression=compressor.plan(request) if compressor else None)
+        self.engine.check_fit(request)
+        return request
 
     def with_defaults(self, options: Options) -> Options:
         return options.over(self._requests.flags)
@@ -93,7 +102,9 @@ class Service:
 
 def _note_modes_that_are_off(model: Model, default: Request) -> None:
     settings, layout = model.settings, model.layout
-    if layout.movable and model.encoder:
+    if layout.movable and model.paging:
+        reason = "it cannot be combined with --kvflash"
+    elif layout.movable and model.encoder:
         reason = "a projector is loaded, and images cannot be shifted; --no-mmproj leaves it out"
     elif layout.movable:
         reason = "it cannot be combined with self-extend"

@@ -95,6 +95,13 @@ class Given(NamedTuple):
     sights: "NDArray[np.int32] | None" = None  # the first position that it sees, and the end
 
 
+class Resident(NamedTuple):
+    """The pages that layers without a window attend to, by their index in the sequence."""
+
+    chosen: Sequence[int]  # ascending, from 0
+    recent: int  # this one too, and all after it
+
+
 class Span(NamedTuple):
     """Consecutive tokens of one sequence: a chunk of a prompt, or a token that was just written."""
 
@@ -111,6 +118,8 @@ class Span(NamedTuple):
     # Rows should come depth first, the likeliest path first, since each branch costs attention.
     parents: Sequence[int] = ()
     given: Given | None = None
+    resident: Resident | None = None  # by default all
+    watched: bool = False  # the back end keeps the queries of its outputs
 
 
 class Move(NamedTuple):

@@ -10,6 +10,9 @@ CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq
 OUTPUT_TYPES = ("f16", "bf16", "q8_0", "q4_0")  # of a conversion
 ROPE_SCALINGS = ("none", "linear", "yarn")
 POOLINGS = ("none", "mean", "cls", "last", "rank")  # in the order of GGUF's numbers
+PAGING_POLICIES = ("qk", "drafter", "lru")
+COMPRESSION_MODES = ("off", "auto", "always")
+LEAST_RESIDENT = 512  # tokens, with context paging
 MOST_THREADS = 1024
 LARGEST_SCALE = 1e6  # of an adapter or a control vector
 
@@ -55,10 +58,18 @@ class EngineSettings:
     projector: str = ""  # the path of an `mmproj` file, for images
     spark: bool | None = None  # keep only some experts in memory; None is if they do not all fit
     spark_memory: float = 0  # GiB for the weights then; 0 depends on what is free
+    kvflash: int = 0  # the tokens that a sequence attends over; 0 is all, -1 what memory allows
+    kvflash_policy: str = "qk"
+    kvflash_tau: int = 64  # the fewest tokens between two scorings of the pages
+    prefill_compression: str = "off"
+    prefill_threshold: int = 4096  # new tokens, from which `auto` compresses
+    prefill_keep_ratio: float = 0.2
+    prefill_drafter: str = ""  # the small model that scores text
 
     def __post_init__(self) -> None:
         least = {"context": 0, "parallel": 1, "threads": 0, "batch": 1, "cache_ram": -1}
         least |= {"cache_disk": -1, "group_factor": 1, "group_width": 1}
+        least |= {"kvflash": -1, "kvflash_tau": 1, "prefill_threshold": 0}
         for name, bound in least.items():
             value = getattr(self, name)
             if not isinstance(value, int) or value < bound:
@@ -87,3 +98,27 @@ class EngineSettings:
         first, last = self.control_vector_layers or (0, 0)
         if not 0 <= first <= last:
             raise StrettoError(f"the control vectors' layers, {first} to {last}, are not a range")
+        self._check_long_contexts()
+
+    @property
+    def needs_scorer(self) -> bool:
+        pages_by_it = self.kvflash != 0 and self.kvflash_policy == "drafter"
+        return pages_by_it or self.prefill_compression != "off"
+
+    def _check_long_contexts(self) -> None:
+        for name, known in (
+            ("kvflash_policy", PAGING_POLICIES),
+            ("prefill_compression", COMPRESSION_MODES),
+        ):
+            if (value := getattr(self, name)) not in known:
+                raise StrettoError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+        if 0 < self.kvflash < LEAST_RESIDENT:
+            raise StrettoError(f"--kvflash must be at least {LEAST_RESIDENT}, not {self.kvflash}")
+        if not (isinstance(ratio := self.prefill_keep_ratio, int | float) and 0 < ratio <= 1):
+            raise StrettoError(f"--prefill-keep-ratio must be over 0 and at most 1, not {ratio!r}")
+        if self.needs_scorer and not self.prefill_drafter:
+            is_off = self.prefill_compression == "off"
+            mode = "--kvflash-policy drafter" if is_off else "--prefill-compression"
+            raise StrettoError(
+                f"{mode} needs a small model to score the text; name one with --prefill-drafter"
+            )

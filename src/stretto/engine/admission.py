@@ -23,7 +23,7 @@ class Admission:
     ) -> Outcome:
         """`moves` takes the one that the sequence needs, and is None if that must wait."""
         pool, tokens, sequence.lossy = self._pool, sequence.tokens, False
-        prefix = pool.find(tokens, sequence.scope)
+        prefix = pool.find(sequence.reusable, sequence.scope)
         if _follows(sequence, prefix, running):
             return Outcome.FOLLOWS
         if sequence.source and sequence.source.beats(prefix):
@@ -64,7 +64,7 @@ def _follows(sequence: Sequence, prefix: Prefix, running: list[Sequence]) -> boo
     """If so, the leader will also take a checkpoint where the two part."""
     for other in running if prefix.scope else ():
         if other.lease and other.scope == prefix.scope:
-            common = min(common_length(other.tokens, sequence.tokens), len(sequence.tokens) - 1)
+            common = min(common_length(other.tokens, sequence.tokens), len(sequence.reusable) - 1)
             if common > other.computed and common - prefix.cached >= _WORTH_WAITING:
                 other.lease.marks = sorted({common, *other.lease.marks})
                 return True

@@ -9,6 +9,7 @@ from stretto.core.drafting import DEEPEST_DRAFT
 from stretto.core.errors import ModelError
 from stretto.core.media import LONGEST_BLOCK
 from stretto.core.settings import EngineSettings
+from stretto.engine.lossy.view import LONGEST_QUESTION
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +21,8 @@ def least_capacity(layout: Layout, settings: EngineSettings, context: int) -> Ca
     """One full context, and the windows and states of all the requests that may run at once."""
     pages, users = pages_for(context), settings.parallel
     drafts = settings.draft.options.stages != ()
-    each = (
-        pages_for(layout.window)
-        + 3
-        + pages_for(LONGEST_BLOCK if settings.projector else DEEPEST_DRAFT)
-    )
+    ahead = LONGEST_QUESTION if settings.kvflash else DEEPEST_DRAFT
+    each = pages_for(layout.window) + 3 + pages_for(LONGEST_BLOCK if settings.projector else ahead)
     windows = min(users * each + pages_for(settings.batch), users * pages)
     return Capacity(
         pages if layout.page_bytes else users * pages,

@@ -24,7 +24,9 @@ class Embedding:
             len(request.prompt) > model.short_context,
         )
         # The cache has the keys and values of a prefix, but not its hidden states.
-        tenant = request.tenant if causal and not every_row else None
+        # And past the resident tokens, it has those of context paging.
+        is_paged = model.paging and len(request.prompt) > model.paging.tokens
+        tenant = request.tenant if causal and not (every_row or is_paged) else None
         traits = request.traits._replace(embeds=True, stretched=stretched)
         self.sequence = Sequence(request.prompt, tenant, traits, every_row, turn)
 

@@ -12,13 +12,24 @@ from typing import NamedTuple
 from stretto.core.errors import (
     ContextExceededError,
     RequestError,
+    StrettoError,
     UnavailableError,
     UnsupportedError,
+    as_failure,
 )
+from stretto.engine.chores import Chore
 from stretto.engine.embedding import Embedding
 from stretto.engine.generation import Generation
 from stretto.engine.loop import Job, StepLoop
-from stretto.engine.messages import EmbeddingRequest, EmbeddingSink, Failed, Request, Sink
+from stretto.engine.lossy.compression import Compressor
+from stretto.engine.messages import (
+    Compression,
+    EmbeddingRequest,
+    EmbeddingSink,
+    Failed,
+    Request,
+    Sink,
+)
 from stretto.engine.model import Model
 from stretto.engine.slots import Slots
 from stretto.engine.tiers import Tiers
@@ -41,6 +52,9 @@ class Engine:
         self._loop = StepLoop(model, self._tiers)
         self.status, self._scheduler = self._loop.status, self._loop.scheduler
         self.slots = Slots(model, self._tiers, self._loop, self._post)
+        scorer, compresses = self._loop.scorer, model.settings.prefill_compression != "off"
+        self.compressor = Compressor(model, scorer) if scorer and compresses else None
+        self._compressing: set[Chore] = set()
         self._closing = threading.Lock()  # so that no request slips in behind the last message
         self._open, self._process = True, os.getpid()
         self._thread = threading.Thread(target=self._serve, name="stretto-engine", daemon=True)
@@ -53,7 +67,7 @@ class Engine:
     @property
     def load(self) -> tuple[int, int]:
         """How many sequences are running, and how many waiting."""
-        return len(self._scheduler.running), len(self._scheduler.waiting)
+        return len(self._scheduler.running), len(self._scheduler.waiting) + len(self._compressing)
 
     @property
     def pages_in_use(self) -> int:
@@ -69,7 +83,7 @@ class Engine:
         if not request.prompt:
             raise RequestError("prompt", "it is empty")
         if len(request.prompt) > self._model.longest_prompt:
-            raise ContextExceededError(len(request.prompt), self._model.longest_prompt + 1)
+            raise ContextExceededError(len(request.prompt), self._model.longest_read + 1)
         self._model.check_tokens("prompt", request.prompt)
         try:
             self._model.check_media(request.media, len(request.prompt))
@@ -79,6 +93,13 @@ class Engine:
         tokenizer = self._model.tokenizer
         if len(banned_tokens(request.sampling, tokenizer.end_tokens)) == len(tokenizer):
             raise RequestError("logit_bias", "it bans every token")
+
+    def check_fit(self, request: Request) -> None:
+        """Once it is known what compression will leave of the prompt."""
+        plan, room = _compression_of(request), self._model.longest_read
+        if (length := plan.length if plan else len(request.prompt)) > room:
+            remedy = "raise -c" + ", or lower --prefill-keep-ratio" * bool(plan and plan.chunks)
+            raise ContextExceededError(length, room + 1, remedy=remedy)
 
     def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
         if not request.prompt:
@@ -94,10 +115,10 @@ class Engine:
         `turn` counts the requests of one call, which queue in turn with those of other calls.
         """
         self.check(request)
-        generation = Generation(request, sink, self._model, turn)
-        if request.cache_prompt:
-            self._tiers.look_up(generation.sequence)
-        return Ticket(self._start(generation), generation.end_reasoning)
+        self.check_fit(request)
+        if self.compressor and _compression_of(request):
+            return self._compress_first(self.compressor, request, sink, turn)
+        return self._generate(request, sink, turn)
 
     def embed(
         self, request: EmbeddingRequest, sink: EmbeddingSink, turn: int = 0
@@ -116,29 +137,62 @@ class Engine:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
+    def _generate(self, request: Request, sink: Sink, turn: int) -> Ticket:
+        generation = Generation(request, sink, self._model, turn)
+        if request.cache_prompt:
+            self._tiers.look_up(generation.sequence)
+        return Ticket(self._start(generation), generation.end_reasoning)
+
+    def _compress_first(
+        self, compressor: Compressor, request: Request, sink: Sink, turn: int
+    ) -> Ticket:
+        tickets: list[Ticket] = []
+
+        def compress(request: Request) -> Chore:
+            self._compressing.add(chore)
+            try:
+                tickets.append(
+                    self._generate((yield from compressor.carry_out(request)), sink, turn)
+                )
+            finally:
+                self._compressing.discard(chore)
+
+        def fail(error: Exception) -> None:
+            sink(Failed(as_failure(error)))
+
+        def cancel() -> None:
+            self._loop.chores.drop(chore)
+            for ticket in tickets:
+                ticket.cancel()
+
+        chore = compress(request)
+        self._send(partial(self._loop.chores.add, chore, fail), fail)
+        return Ticket(
+            partial(self._mailbox.put, cancel), lambda: any(t.end_reasoning() for t in tickets)
+        )
+
     def _start(self, job: Job) -> Callable[[], None]:
+        self._send(partial(self._loop.add, job), lambda error: job.sink(Failed(error)))
+        # Whoever can cancel a job that has ended should not keep its images in memory.
+        return partial(self._mailbox.put, partial(self._cancel, weakref.ref(job)))
+
+    def _send(self, action: Callable[[], None], refuse: Callable[[StrettoError], None]) -> None:
         if os.getpid() != self._process:
             raise UnavailableError(
                 "a model's threads do not survive a fork; load it in this process"
             )
         with self._closing:
             if self._open:
-                self._mailbox.put(partial(self._loop.add, job))
+                self._mailbox.put(action)
             else:
-                job.sink(Failed(UnavailableError(_CLOSED)))
-        # Whoever can cancel a job that has ended should not keep its images in memory.
-        return partial(self._mailbox.put, partial(self._cancel, weakref.ref(job)))
+                refuse(UnavailableError(_CLOSED))
 
     def _cancel(self, reference: Callable[[], Job | None]) -> None:
         if job := reference():
             self._loop.cancel(job)
 
     def _post(self, action: Callable[[], None], done: Future[int]) -> None:
-        with self._closing:
-            if self._open:
-                self._mailbox.put(action)
-            else:
-                done.set_exception(UnavailableError(_CLOSED))
+        self._send(action, done.set_exception)
 
     def _refuse_more(self) -> None:
         with self._closing:
@@ -170,3 +224,8 @@ class Engine:
                 return False
             message()
         return True
+
+
+def _compression_of(request: Request) -> Compression | None:
+    """A prompt's log-probabilities are those of all its tokens."""
+    return None if request.scores_prompt else request.compression

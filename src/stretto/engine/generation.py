@@ -12,6 +12,7 @@ from stretto.draft.drafter import Reply
 from stretto.draft.governor import Writer
 from stretto.engine.cut import Cut
 from stretto.engine.holdback import Holdback
+from stretto.engine.lossy.view import View
 from stretto.engine.media import Media
 from stretto.engine.messages import Finished, Request, Sink, Token, Usage
 from stretto.engine.model import Model
@@ -39,6 +40,21 @@ def cut_for(request: Request, model: Model) -> Cut | None:
     return Cut.of(model.context, keep, request.discard)
 
 
+def _view(request: Request, model: Model) -> View | None:
+    if not model.paging:
+        return None
+    after_media = (start + run.length for start, run in request.media)
+    length, question = len(request.prompt), max([request.outline.last_paragraph, *after_media])
+    return View(model.paging, length, question if question < length else None)
+
+
+def _first_loss(model: Model) -> tuple[int, str]:
+    """The length from which a mode changes the next token, and its name."""
+    if model.grouping:
+        return model.grouping.width + 1, "self_extend"
+    return model.paging.tokens + 1 if model.paging else NEVER, "context_paging"
+
+
 class Generation:
     def __init__(self, request: Request, sink: Sink, model: Model, turn: int = 0) -> None:
         self.sink, self.request = sink, request
@@ -51,30 +67,33 @@ class Generation:
         self._stretches_at = (
             model.short_context + 1 if model.short_context < model.context else NEVER
         )
-        self._groups_at = model.grouping.width + 1 if model.grouping else NEVER
+        self._loses_at, self._loss = _first_loss(model)
         self._least_run = request.least_run if model.can_shift else 0
         # Rewinds and shifts resume from the tree, so they need one even if nothing is shared.
         private = f"\0{uuid.uuid4()}" if request.bans or self._cut else None
         tenant = request.tenant if request.cache_prompt else None
         media = Media(request.media, tenant) if request.media else None
+        view = _view(request, model)
+        question = (view.question.start,) if view and view.question else ()
         self.sequence = Sequence(
             self._history,
             request.tenant if request.cache_prompt else private,
             turn=turn,
             slot=request.slot,
             pinned=request.slot >= 0,
-            marks=request.outline.boundaries + (media.marks if media else ()),
+            marks=request.outline.boundaries + (media.marks if media else ()) + question,
             media=media,
+            view=view,
         )
         self.must_restart = False  # the loop must then preempt the sequence, and call `restart`
         self._rewind_to: int | None = None
-        self._lossy: tuple[str, ...] = ()
+        self._lossy: tuple[str, ...] = ("prompt_compression",) if request.dropped else ()
         self.restart()
         self._text = TextStream(request.stop)
         self._indentation = Indentation(request.least_indent) if request.least_indent else None
         self.candidates_wanted = request.top_logprobs or 0
         self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
-        self._started = self._first_token = 0.0
+        self._started, self._first_token = request.started, 0.0
         self.drafted = self.accepted = 0
         known = self._history, len(request.prompt), tenant, request.drafting, request.sampling
         self.writer = Writer(Reply(*known, self._picker.forced_tokens))
@@ -104,7 +123,7 @@ class Generation:
         """Only for the first: after a preemption, the sequence finds its own pages."""
         self.note_start()
         self._cached = self.sequence.computed
-        if self.sequence.lossy and not self._lossy:
+        if self.sequence.lossy and "context_shift" not in self._lossy:
             self._note_loss("cache_reuse")
 
     def in_prompt(self, position: int) -> int:
@@ -138,6 +157,8 @@ class Generation:
         if not math.isfinite(candidates.log_total):
             raise ModelError("the model's logits are not numbers; its file may be corrupt")
         self._first_token = self._first_token or time.perf_counter()
+        if len(self._history) >= self._loses_at:
+            self._note_loss(self._loss)
         if self.request.max_tokens == 0:
             return Finished("limit", "", self.usage())
         if self._holdback:
@@ -157,6 +178,7 @@ class Generation:
             self._lossy,
             self.drafted,
             self.accepted,
+            self.request.dropped,
         )
 
     def _advance_under_bans(
@@ -177,8 +199,6 @@ class Generation:
 
     def _append(self, token: int) -> None:
         history, tokens = self._history, self.sequence.tokens
-        if len(history) >= self._groups_at:
-            self._note_loss("self_extend")
         history.append(token)
         if tokens is not history:
             tokens.append(token)

@@ -27,6 +27,7 @@ class Identity:
             model.layout,
             drafter and drafter.type,
             (settings.cache_type_k, settings.cache_type_v, settings.rope, settings.overrides),
+            model.paging,
         )
         self._digests: dict[Stamp, bytes] = {}
         self._lock, self._known = threading.Lock(), threading.Event()

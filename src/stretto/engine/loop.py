@@ -1,15 +1,19 @@
 """The one step loop: schedule, run, commit. Only the engine's thread touches it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
+from stretto.engine.chores import Chores
 from stretto.engine.embedding import Embedding
 from stretto.engine.encodings import Encodings
 from stretto.engine.errand import Errand
 from stretto.engine.generation import Generation
+from stretto.engine.lossy.pager import Pager
+from stretto.engine.lossy.scorer import Scorer
+from stretto.engine.lossy.view import View
 from stretto.engine.messages import Failed, Finished
 from stretto.engine.model import Model
 from stretto.engine.reading import Reading
@@ -39,13 +43,16 @@ class StepLoop:
         self._encodings = model.encoder and Encodings(
             model.encoder, model.settings, self.status.totals
         )
+        self.chores, self._paging = Chores(), model.paging
+        self.scorer = Scorer(model.scorer, model.tokenizer) if model.scorer else None
+        self._pager = model.paging and Pager(model, tiers.pool, self.chores, self.scorer)
         self._jobs: dict[Sequence, Job] = {}
         self._readings: dict[Sequence, Reading] = {}
         self._after: dict[Sequence, list[Callable[[], None]]] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs)
+        return bool(self._jobs or self.chores)
 
     def add(self, job: Job) -> None:
         self._jobs[sequence := job.sequence] = job
@@ -53,6 +60,8 @@ class StepLoop:
             sequence.preferred_slots = self.status.slots_for(job.request.tenant, sequence.tokens)
             if job.request.reports_progress or job.request.scores_prompt:
                 self._readings[sequence] = Reading(job)
+        elif isinstance(job, Errand) and self._paging:
+            sequence.view = View(self._paging, len(sequence.tokens))
         self.scheduler.add(sequence)
 
     def when_idle(self, slot: int, action: Callable[[], None]) -> None:
@@ -100,16 +109,21 @@ class StepLoop:
             for sequence in self.scheduler.running.copy():
                 if sequence.transfer or not sequence.pending:
                     self._transfer(self._jobs[sequence])
+        seconds = time.perf_counter() - start
+        if self._pager:
+            self._pager.review(self.scheduler.running, self._fail_sequence)
+        if self.chores:
+            self.chores.advance(seconds)
         if self._encodings:
-            seconds = time.perf_counter() - start
             for sequence, error in self._encodings.advance(self.scheduler.running, seconds):
-                self._fail(self._jobs[sequence], error)
+                self._fail_sequence(sequence, error)
 
     def abort(self, error: StrettoError) -> None:
         """Tell every request that the loop has stopped for good."""
         while self._jobs:
             self.cancel(job := next(iter(self._jobs.values())))
             job.sink(Failed(error))
+        self.chores.abort(error)
         self._speculation.governor.close()
 
     def _speculate_and_run(self, work: list[Work], copies: Copies, window_copies: Copies) -> None:
@@ -117,7 +131,7 @@ class StepLoop:
         writing = {
             index: job
             for index, (sequence, span) in enumerate(() if copies else work)
-            if len(span.tokens) == span.outputs == 1
+            if sequence.pending == span.outputs == 1
             and not span.given  # a ban can rewind to an image that ends the prompt
             and isinstance(job := self._jobs[sequence], Generation)
         }
@@ -141,24 +155,28 @@ class StepLoop:
                     self._run([item])
             return
 
-        first_token = first_row = first_output = 0
+        first_token = first_row = first_output = first_watched = 0
         for item, job in zip(work, jobs, strict=True):
-            span = item.span
+            span, view = item.span, item.sequence.view
+            kept: Iterable[int] = range(span.outputs)
             try:
                 if isinstance(job, Generation):
                     if span.parents:
-                        self._verify(job, item, rows, first_row, first_token)
+                        kept = self._verify(job, item, rows, first_row, first_token)
                     else:
                         self.scheduler.commit(item)
                         self._advance(job, span, rows, first_row + span.outputs)
                 else:
                     self.scheduler.commit(item)
                     self._absorb(job, span, first_output)
+                if span.watched and view and self._pager:
+                    self._pager.note(view, span, first_watched, kept)
             except Exception as error:
                 self._fail(job, error)
             first_token += len(span.tokens)
             first_row += 0 if span.traits.embeds else span.outputs
             first_output += span.outputs
+            first_watched += span.outputs * span.watched
 
     def _advance(
         self, generation: Generation, span: Span, rows: list[Candidates], end: int
@@ -179,8 +197,8 @@ class StepLoop:
 
     def _verify(
         self, generation: Generation, item: Work, rows: list[Candidates], row: int, token: int
-    ) -> None:
-        """`row` is its first of logits, and `token` its first of the batch."""
+    ) -> list[int]:
+        """`row` is its first of logits, and `token` its first of the batch. Gives those kept."""
         path, ending = verify(generation, item.span, rows, self._backend.logits, row)
         self._backend.accept([token + path[-1]])
         self.scheduler.commit(item, len(path))
@@ -188,6 +206,7 @@ class StepLoop:
         if isinstance(ending, Exception):
             raise ending
         self._go_on(generation, ending)
+        return path
 
     def _go_on(self, generation: Generation, ending: Finished | None) -> None:
         if ending:
@@ -233,6 +252,10 @@ class StepLoop:
         elif isinstance(job, Errand):
             self.cancel(job)
             job.done.set_result(job.computed)
+
+    def _fail_sequence(self, sequence: Sequence, error: Exception) -> None:
+        if job := self._jobs.get(sequence):
+            self._fail(job, error)
 
     def _fail(self, job: Job, error: Exception) -> None:
         self.cancel(job)

@@ -1,6 +1,6 @@
 """What goes into the engine and what comes out: plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,21 @@ class Outline(NamedTuple):
 
     boundaries: tuple[int, ...] = ()  # where a message's header begins
     contents: tuple[int, ...] = ()  # for each message, where its text begins; -1 if not known
+    # Only for context paging and prompt compression:
+    last_paragraph: int = 0
+    question: range = range(0)  # what the user has asked last
+    passages: tuple[range, ...] = ()  # of which parts may be dropped
+    end: int = 0  # of the last message
+
+
+class Compression(NamedTuple):
+    """What is to be dropped of a prompt."""
+
+    length: int  # the most that will be left
+    dropped: tuple[range, ...]  # in any case, as in an earlier turn
+    chunks: Sequence[range] = ()  # which compete
+    forced: Sequence[int] = ()  # those of them that stay whatever they score
+    budget: int = 0  # tokens, for all of them
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,9 @@ class Request:
     outline: Outline = field(default_factory=Outline)
     drafting: DraftOptions = field(default_factory=DraftOptions)
     media: Placed = ()  # where the prompt holds only placeholders
+    compression: Compression | None = None  # that is still to be carried out
+    dropped: int = 0  # tokens, by it
+    started: float = 0  # when it began
 
 
 @dataclass(frozen=True)
@@ -63,9 +81,10 @@ class Usage(NamedTuple):
     prompt_seconds: float  # from the first step to the first token
     reply_seconds: float  # from the first token to the latest
     slot: int
-    lossy: tuple[str, ...] = ()  # which of context_shift, cache_reuse and self_extend took effect
+    lossy: tuple[str, ...] = ()  # the modes that have taken effect, of those that change answers
     drafted: int = 0
     accepted: int = 0
+    dropped: int = 0  # tokens that compression has left out of the prompt
 
 
 class Token(NamedTuple):

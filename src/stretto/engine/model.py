@@ -4,17 +4,19 @@ import logging
 import math
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stretto.backends.cpu import head_start
-from stretto.backends.cpu.backend import CpuBackend
+from stretto.backends.cpu.backend import CpuBackend, layout_of
 from stretto.backends.ops import Backend
+from stretto.cache.page_file import PageFile
 from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
 from stretto.core.display import in_units, progress_bar
+from stretto.core.drafting import DraftOptions, DraftSettings
 from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.media import LONGEST_BLOCK, Placed
@@ -23,12 +25,14 @@ from stretto.engine.capacity import fit
 from stretto.engine.draft_weights import with_drafter
 from stretto.engine.experts import Experts, placed_experts
 from stretto.engine.grouping import Grouping
+from stretto.engine.lossy.residence import fit_in_file, paging_for
+from stretto.engine.lossy.view import LONGEST_QUESTION, Paging
 from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring, build_network
 from stretto.models.blocks.rope import short_context
 from stretto.models.lora import Adapter
-from stretto.weights.locate import locate_adapter
+from stretto.weights.locate import locate, locate_adapter
 from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
 
@@ -39,6 +43,7 @@ log = logging.getLogger(__name__)
 
 WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
 _LONGEST_CUT_PROMPT = 2**21
+_SCORER_CONTEXT = 2048
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,9 @@ class Model:
     numerics: bytes = b""  # tells apart back ends whose bits differ
     encoder: "Encoder | None" = None
     experts: Experts | None = None  # if only some are in memory
+    paging: Paging | None = None
+    page_file: PageFile | None = None
+    scorer: "Model | None" = None  # a small one, for compression and for paging by it
 
     @property
     def grouping(self) -> Grouping | None:
@@ -68,7 +76,8 @@ class Model:
 
     @property
     def _is_movable(self) -> bool:
-        return self.layout.movable and not self.encoder  # a cut might fall within an image
+        # A cut might fall within an image, and a move would need every page.
+        return self.layout.movable and not (self.encoder or self.paging)
 
     @property
     def shifts_context(self) -> bool:
@@ -76,6 +85,14 @@ class Model:
 
     @property
     def longest_prompt(self) -> int:
+        """Before compression."""
+        if self.settings.prefill_compression == "off":
+            return self.longest_read
+        shrinking = int(self.context / max(self.settings.prefill_keep_ratio, 1e-6))
+        return max(self.longest_read, min(shrinking, _LONGEST_CUT_PROMPT))
+
+    @property
+    def longest_read(self) -> int:
         return max(_LONGEST_CUT_PROMPT, self.context) if self.shifts_context else self.context - 1
 
     def weights_read(self, rows: float) -> float:
@@ -127,8 +144,10 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         from stretto.models.vision import open_encoder  # most launches need none
 
         encoder = open_encoder(ModelFile.open(Path(settings.projector)), source)
+    scorer = _open_scorer(settings)
     available = head_start.stop() + available_memory()
     size, room = wiring.size + (encoder.file.size if encoder else 0), available - WORKING_MEMORY
+    room -= scorer[0].stat().st_size if scorer else 0
     experts = placed_experts(source, settings, size, room)
     room -= experts.size if experts else size
     if room <= 0:
@@ -138,8 +157,8 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         )
     try:
         backend, tokenizer = _build_together(wiring, encoder, experts, settings)
-        context, capacity = fit(backend.layout, settings, source.context, room)
-        backend.allocate(capacity)
+        paging = paging_for(backend.layout, settings, source.context, room)
+        context, capacity, page_file = _allocate(backend, settings, paging, source.context, room)
         sound = _trial_step(backend, backend.layout)
     except MemoryError:
         raise ModelError(
@@ -168,7 +187,47 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         backend.numerics(),
         encoder,
         experts,
+        paging,
+        page_file,
+        load_model(*scorer) if scorer else None,
     )
+
+
+def _open_scorer(settings: EngineSettings) -> tuple[Path, EngineSettings] | None:
+    """Checked before the large model's weights are read."""
+    if not settings.needs_scorer:
+        if settings.prefill_drafter:
+            log.warning("--prefill-drafter is not used without --prefill-compression")
+        return None
+    path = locate(settings.prefill_drafter)
+    own = EngineSettings(
+        parallel=1,
+        threads=settings.threads,
+        batch=LONGEST_QUESTION,
+        cache_ram=settings.cache_ram // 4,
+        draft=DraftSettings(DraftOptions(stages=())),
+    )
+    wiring = open_network(path, own)
+    layout, context = layout_of(wiring, own), min(wiring.source.context, _SCORER_CONTEXT)
+    if not (layout.causal and layout.page_bytes and context >= LONGEST_QUESTION):
+        raise ModelError(
+            f"--prefill-drafter: {path.name} cannot score text; "
+            "use a small language model that has layers of full attention"
+        )
+    return path, replace(own, context=context)
+
+
+def _allocate(
+    backend: CpuBackend, settings: EngineSettings, paging: Paging | None, context: int, room: int
+) -> tuple[int, Capacity, PageFile | None]:
+    if not (paging and settings.cache_disk and paging.tokens < context):
+        context, capacity = fit(backend.layout, settings, context, room)
+        backend.allocate(capacity)
+        return context, capacity, None
+    context, capacity, file = fit_in_file(backend.layout, settings, context, room)
+    backend.allocate(capacity, file.memory)
+    backend.stores = backend.stores and backend.stores._replace(pages=file.lend)
+    return context, capacity, file
 
 
 def _build_together(

@@ -93,6 +93,8 @@ class Scheduler:
         assert lease
         if self._grouping:
             depth = min(depth, self._grouping.room(sequence.computed) - 1)
+        if sequence.view:
+            depth = min(depth, sequence.view.draft_room(sequence.computed) - 1)
         if not self.pool.extend(lease, first + depth):
             depth = len(lease.pages) * PAGE_TOKENS - first
         if checkpoints := self.pool.checkpoints:
@@ -168,6 +170,8 @@ class Scheduler:
         if grouping := self._grouping:
             most, lag = min(most, grouping.room(start)), grouping.lag(start)
             moves += grouping.moves(lease.pages, start, stretched=sequence.traits.stretched)
+        if view := sequence.view:
+            most = min(most, view.room(start))
         end, checkpoints, media = start + most, self.pool.checkpoints, sequence.media
         if checkpoints:
             end = checkpoints.step_end(lease, end)
@@ -186,4 +190,5 @@ class Scheduler:
             sequence.traits,
             lag,
         )
+        span = view.applied(span) if view else span
         return Work(sequence, media.filled(span) if media else span)

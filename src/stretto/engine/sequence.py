@@ -8,6 +8,7 @@ from stretto.cache.lease import Lease
 from stretto.cache.pool import Pool, Prefix
 from stretto.cache.tree import Scope, Tokens
 from stretto.core.batch import Traits
+from stretto.engine.lossy.view import View
 from stretto.engine.media import Media
 
 
@@ -47,6 +48,7 @@ class Sequence:
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
     spare: int = 0  # how many of the last tokens are not to be computed
     media: Media | None = None
+    view: View | None = None  # under context paging
 
     place: tuple[int, int] = (0, 0)  # in the queue
     computed: int = 0
@@ -66,7 +68,20 @@ class Sequence:
         """For a step."""
         if self.media and any(self.media.missing(self.computed, self.computed + 1)):
             return False
-        return self.pending > 0 and not self.transfer
+        return self.pending > 0 and not self.transfer and not self.awaits_scoring
+
+    @property
+    def awaits_scoring(self) -> bool:
+        is_due = self.view is not None and self.computed >= self.view.due
+        return is_due and self.pending > 0 and not self.transfer
+
+    @property
+    def reusable(self) -> list[int]:
+        """What to look for in the cache. A question must first have chosen its pages."""
+        view = self.view
+        return (
+            self.tokens[: view.question.start + 1] if view and view.awaits_question else self.tokens
+        )
 
     @property
     def scope(self) -> Scope | None:

@@ -24,7 +24,10 @@ class Tiers:
     def __init__(self, model: Model, wake: Callable[[], object] = lambda: None) -> None:
         """`wake` is called from another thread when `settle` has more to do."""
         layout, settings, stores = model.layout, model.settings, model.backend.stores
-        self.pool = Pool(model.capacity, layout.window, idle_limit(layout, settings))
+        idle = idle_limit(layout, settings)
+        if idle and model.page_file:  # idle pages then cost no memory
+            idle = idle._replace(pages=model.capacity.pages)
+        self.pool = Pool(model.capacity, layout.window, idle)
         is_on = settings.cache_disk and layout.causal and not model.grouping
         folder = cache_folder(settings.cache_dir) if is_on and stores else None
         self.identity = Identity(model, folder)
@@ -48,7 +51,7 @@ class Tiers:
     def look_up(self, sequence: Sequence) -> None:
         """Any thread may call it, before the sequence is scheduled."""
         if self.disk and (scope := sequence.scope) and self.identity.is_known(_DIGEST_PATIENCE):
-            sequence.source = self.disk.find(sequence.tokens, scope)
+            sequence.source = self.disk.find(sequence.reusable, scope)
 
     def keep(self, sequence: Sequence, lease: Lease) -> None:
         if self.disk and lease.path and (scope := sequence.scope) and not scope.lossy:

@@ -13,7 +13,7 @@ from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
 from stretto.backends.cpu.recorder import Recorder
 from stretto.backends.cpu.shelves import Shelves
 from stretto.backends.cpu.stages import Stages
-from stretto.backends.ops import Floats, Network, Stage
+from stretto.backends.ops import Floats, Indices, Network, Stage
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.core.checksum import checksum
 from stretto.core.errors import StrettoError
@@ -49,9 +49,13 @@ class CpuBackend:
         self._logits = network.forward(recorder)
         self._hidden = recorder.hidden or self._logits
         self._plan = kernels.Plan(self._workers, recorder.finish(self._logits))
+        watches, recorder.watches = recorder.watches, []
         if drafter:
             self._draft_logits = drafter.forward(recorder)
             self._draft_plan = kernels.Plan(self._workers, recorder.finish(self._draft_logits))
+        # A drafter's layers must have no say in which pages the model sees.
+        drafting = {watch.layer for watch in recorder.watches}
+        self._watches = [watch for watch in watches if watch.layer not in drafting]
         self._stores = recorder.pages, recorder.window_pages, recorder.states
         self.layout, self._layers = recorder.layout, recorder.layers
         self.stores: Stores | None = None
@@ -60,9 +64,9 @@ class CpuBackend:
             kernels, Recorder(kernels, plain, self._workers, on_loaded), self._workers
         )
 
-    def allocate(self, capacity: Capacity) -> None:
-        for store, count in zip(self._stores, capacity, strict=True):
-            store.allocate(count)
+    def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
+        for store, count, memory in zip(self._stores, capacity, (pages, None, None), strict=True):
+            store.allocate(count) if memory is None else store.adopt(memory)
         self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
 
     def stage(self, network: Network) -> Stage:
@@ -97,6 +101,12 @@ class CpuBackend:
 
     def hidden(self, first: int, count: int) -> Floats:
         return self._hidden.read(first, count)
+
+    def queries(self, first: int, count: int) -> list[Floats]:
+        return [watch.queries(first, count) for watch in self._watches]
+
+    def masses(self, layer: int, queries: Floats, pages: Sequence[int], seen: Indices) -> Floats:
+        return self._watches[layer].masses(self._stores[0], self._workers, queries, pages, seen)
 
     def choices(self) -> Choices:
         return self._shelves.choices()

@@ -8,6 +8,7 @@ import numpy as np
 
 from stretto.backends.cpu.shelves import Shelves
 from stretto.backends.cpu.tape import Tape, Value
+from stretto.backends.cpu.watches import Watch
 from stretto.backends.ops import (
     Activation,
     DeltaLayer,
@@ -50,6 +51,7 @@ class Recorder:
         self.layers: dict[PagedLayer, int] = {}
         self._stores: dict[PagedLayer, Callable[[], Any]] = {}
         self._parts: dict[object, int] = {}
+        self.watches: list[Watch] = []
 
     @property
     def layout(self) -> Layout:
@@ -163,6 +165,10 @@ class Recorder:
         cache, index = self._place(layer)
         sight = self._kernels.Sight(layer.window, layer.causal, layer.first, layer.has_sights)
         stored = self._stores.get(layer, lambda: None)  # an earlier stage may have done that
+        if layer.causal and not layer.window:
+            kept = Value(q.width, buffer=self._kernels.Buffer(q.width))
+            self._tape.effect(self._kernels.watch, q, kept.buffer)
+            self.watches.append(Watch(layer, index, kept, scale, sinks))
 
         def build(queries: Any, out: Any) -> Any:
             arguments = stored(), cache, index, sight, scale, _values(sinks)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stretto.backends.ops import Floats, Network, PagedLayer, Stage
+from stretto.backends.ops import Floats, Indices, Network, PagedLayer, Stage
 from stretto.backends.reference import formulas
-from stretto.backends.reference.step import Memory, Step
+from stretto.backends.reference.step import Memory, Step, Watched
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Move, Span
 from stretto.weights.model_file import Tensor
 
@@ -23,8 +24,9 @@ class ReferenceBackend:
         self._drafter, self._staged = drafter, Memory()
         self._network, self._weights, self._memory = network, cache(Tensor.to_floats), Memory()
         self._logits = self._hidden = np.zeros((0, 0), np.float32)
+        self._watched: list[Watched] = []
 
-    def allocate(self, capacity: Capacity) -> None:
+    def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
         self._memory = Memory()
 
     def stage(self, network: Network) -> Stage:
@@ -48,6 +50,7 @@ class ReferenceBackend:
             return []
         step = Step(self._weights, memory, batch.spans)
         self._logits, self._hidden = self._network.forward(step).values, step.hidden
+        self._watched = step.watched
         return [_candidates(row, batch.candidates) for row in self._logits]
 
     def accept(self, rows: Sequence[int]) -> None:
@@ -63,6 +66,22 @@ class ReferenceBackend:
 
     def hidden(self, first: int, count: int) -> Floats:
         return np.array(self._hidden[first : first + count])
+
+    def queries(self, first: int, count: int) -> list[Floats]:
+        return [each.queries[first : first + count] for each in self._watched]
+
+    def masses(self, layer: int, queries: Floats, pages: Sequence[int], seen: Indices) -> Floats:
+        paged, _, sinks = self._watched[layer]
+        heads = queries.reshape(len(queries), paged.heads, -1, paged.key_size)
+        masses = np.full((*heads.shape[:3], len(pages) + 1), -np.inf, np.float32)
+        for (row, index), count in np.ndenumerate(seen):
+            for slot in range(count):
+                keys = self._memory.pages[pages[index]][paged, slot][:, None, : paged.key_size]
+                scores = np.sum(heads[row] * keys, axis=-1)
+                masses[row, ..., index] = np.logaddexp(masses[row, ..., index], scores)
+        if sinks is not None:
+            masses[..., -1] = sinks.reshape(paged.heads, -1)
+        return masses.reshape(len(queries), -1, len(pages) + 1)
 
 
 def _turned(both: Floats, layer: PagedLayer, turn: int, *, stretched: bool) -> Floats:

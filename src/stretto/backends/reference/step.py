@@ -73,6 +73,12 @@ class Rows:
         return int(self.values.shape[1])
 
 
+class Watched(NamedTuple):
+    layer: PagedLayer
+    queries: Floats
+    sinks: Floats | None
+
+
 class Step:
     def __init__(
         self, weights: Callable[[Tensor], Floats], memory: Memory, spans: Sequence[Span]
@@ -80,6 +86,7 @@ class Step:
         self.weights, self.memory = weights, memory
         self.tags = [Tag(span, span.start + i) for span in spans for i in range(len(span.tokens))]
         self.hidden = np.zeros((0, 0), np.float32)
+        self.watched: list[Watched] = []
 
     def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows:
         def entry(span: Span, position: int) -> int:
@@ -172,6 +179,9 @@ class Step:
     ) -> Rows:
         if fresh:
             self.store(*fresh, layer)
+        if layer.causal and not layer.window:
+            kept = self.output_rows(q).where(lambda tag: tag.span.watched)
+            self.watched.append(Watched(layer, kept.values * np.float32(scale), sinks))
 
         def attended(tag: Tag, query: Array) -> Array:
             span, own = tag[:2]
@@ -183,7 +193,11 @@ class Step:
             seen = range(
                 max(first, own + 1 - reach), end if layer.causal else min(end, own + reach)
             )
-            both = np.stack([self._stored(layer, span, at) for at in seen], axis=1)
+            chosen, recent = span.resident if span.resident and not layer.expires else ((), 0)
+            resident = (
+                at for at in seen if (page := at // PAGE_TOKENS) >= recent or page in chosen
+            )
+            both = np.stack([self._stored(layer, span, at) for at in resident], axis=1)
             keys, values = np.split(both, [layer.key_size], axis=-1)
             return formulas.attend(query * scale, keys, values, sinks)
 

@@ -3,7 +3,13 @@
 from stretto.cli.flags import files, values
 from stretto.cli.flags.flag import Flag, Group
 from stretto.cli.flags.values import between, choice, whole
-from stretto.core.settings import CACHE_TYPES, MOST_THREADS, ROPE_SCALINGS
+from stretto.core.settings import (
+    CACHE_TYPES,
+    COMPRESSION_MODES,
+    MOST_THREADS,
+    PAGING_POLICIES,
+    ROPE_SCALINGS,
+)
 
 SOURCES = ("model", "hf_repo", "model_url", "docker_repo", "name")
 
@@ -35,6 +41,11 @@ def _folder_to_be(name: str) -> str:
 
 def _image_tokens(text: str) -> int:
     return max(whole(-1)(text), 0)
+
+
+def _resident_tokens(text: str) -> int:
+    words = {"auto": -1, "off": 0}
+    return words[word] if (word := text.strip().lower()) in words else whole(0)(text)
 
 
 def _layers(first: str, last: str) -> tuple[int, int]:
@@ -80,11 +91,19 @@ MEDIA = Group("images and video", (
 ), rivals=("mmproj", "mmproj_url"))
 
 CACHE_DIR = Flag("--cache-dir", "cache_dir", _folder_to_be, "FOLDER", "(the cache folder)", "*")
-CACHE = Group("prompts on disk, and past the context", (
+CACHE = Group("prompts on disk, and long ones", (
     CACHE_DIR,
     Flag("--cache-disk", "cache_disk", whole(-1), "MIB", "0 keeps none (10240)", "*"),
     Flag("--context-shift", "context_shift", _shifts, "[MODE]", "drop old tokens to go on", "*",
          off="--no-context-shift"),
+    Flag("--kvflash", "kvflash", _resident_tokens, "N|auto", env="*"),
+    Flag("--kvflash-policy", "kvflash_policy", choice(*PAGING_POLICIES), "qk|drafter|lru", env="*"),
+    Flag("--kvflash-tau", "kvflash_tau", whole(1), "N", env="*"),
+    Flag("--prefill-compression", "prefill_compression", choice(*COMPRESSION_MODES), "MODE",
+         env="*"),
+    Flag("--prefill-threshold", "prefill_threshold", whole(0), "N", env="*"),
+    Flag("--prefill-keep-ratio", "prefill_keep_ratio", values.number, "X", env="*"),
+    Flag("--prefill-drafter", "prefill_drafter", str, "MODEL", env="*"),
     Flag("--keep", "n_keep", whole(-1), "N", env="*"),
     Flag("--cache-reuse", "n_cache_reuse", whole(0), "N", env="*"),
     Flag("-gan --grp-attn-n", "group_factor", whole(1), "N", env="*"),

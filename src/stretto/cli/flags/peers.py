@@ -142,13 +142,6 @@ _IGNORED = (
 _LACKING = (
     *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
     *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
-    *_lacking("context paging", "--kvflash N; --kvflash-policy POLICY; --kvflash-tau X"),
-    *_lacking(
-        "prompt compression",
-        """--prefill-compression MODE; --prefill-threshold N; --prefill-keep-ratio X;
-        --prefill-drafter FILE""",
-        unless="off",
-    ),
     *_lacking(
         "speech",
         """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;

@@ -1,0 +1,121 @@
+"""Which pages a sequence attends to under context paging, and when they are chosen anew.
+
+All of it depends on positions alone, and not on how steps are cut. So batching and speculation
+change no bit.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from stretto.core.batch import NEVER, PAGE_TOKENS, Resident, Span
+
+LONGEST_QUESTION = 128
+FIRST_PAGES = 2  # are always seen, as heads park their attention there
+
+_WATCHED_TOKENS = 8  # before a scoring, whose queries it uses
+_HISTORY_PER_TOKEN = 45  # so that scoring costs a token the same at any length
+
+
+class Paging(NamedTuple):
+    tokens: int  # a multiple of 256
+    policy: str
+    tau: int
+
+    @property
+    def stride(self) -> int:
+        """The recent pages move on by this many tokens at once."""
+        return self.tokens // 8
+
+    def recent(self, position: int) -> int:
+        """The first of the pages that are seen from there whatever they score."""
+        return max(position // self.stride - 2, 0) * self.stride // PAGE_TOKENS
+
+    def candidates(self, position: int) -> range:
+        return range(FIRST_PAGES, self.recent(position))
+
+    def resident(self, position: int, ranking: Sequence[int] = ()) -> Resident | None:
+        """The latest pages take any room that the ranking leaves."""
+        if position < self.tokens:
+            return None
+        candidates = self.candidates(position)
+        room = (self.tokens - 3 * self.stride) // PAGE_TOKENS - FIRST_PAGES
+        ranked = [*islice((page for page in ranking if page in candidates), room)]
+        chosen = [*dict.fromkeys(chain(ranked, reversed(candidates[-room:])))][:room]
+        return Resident((*range(FIRST_PAGES), *sorted(chosen)), candidates.stop)
+
+
+class View:
+    def __init__(self, paging: Paging, prompt_tokens: int, question: int | None = None) -> None:
+        """`question` is where that starts, at the end of the prompt."""
+        self.paging, self.question = paging, range(0)
+        if question is not None and prompt_tokens > paging.tokens and paging.policy != "lru":
+            first = min(max(question, prompt_tokens - LONGEST_QUESTION), prompt_tokens - 1)
+            self.question = range(first, prompt_tokens)
+        self._scorings = self._positions_of_scorings(prompt_tokens)
+        self.due = next(self._scorings)  # no token from here on is computed before a scoring
+        # Old rankings stay, for a sequence that is preempted or rewound.
+        self._starts: list[int] = [0]
+        self._rankings: list[Sequence[int]] = [()]
+        self._latest: tuple[tuple[int, int], Resident | None] = (0, 0), None
+
+    @property
+    def awaits_question(self) -> bool:
+        return bool(self.question) and self.due <= self.question.start
+
+    def resident(self, position: int) -> Resident | None:
+        key = position // self.paging.stride, bisect_right(self._starts, position) - 1
+        if key != self._latest[0]:
+            self._latest = key, self.paging.resident(position, self._rankings[key[1]])
+        return self._latest[1]
+
+    def room(self, start: int) -> int:
+        """How many tokens from there see the same pages."""
+        paging, following = self.paging, bisect_right(self._starts, start)
+        moves_on = max(start - start % paging.stride + paging.stride, paging.tokens)
+        return min([moves_on, self.due, *self._starts[following : following + 1]]) - start
+
+    def draft_room(self, start: int) -> int:
+        """Whether a span is watched is settled before it gets a draft."""
+        unwatched = self._watched_from - start
+        return min(self.room(start), unwatched if unwatched > 0 else NEVER)
+
+    def applied(self, span: Span) -> Span:
+        count = len(span.tokens)
+        watched = min(span.start + count - self._watched_from, count, _WATCHED_TOKENS)
+        if watched > 0:
+            span = span._replace(outputs=max(span.outputs, watched), watched=True)
+        return span._replace(resident=self.resident(span.start))
+
+    def choose(self, position: int, ranking: Sequence[int] | None) -> None:
+        """After a scoring: the pages from best to worst, or None to go on as before."""
+        if ranking is not None:
+            self._starts.append(position)
+            self._rankings.append(ranking[: self.paging.tokens // PAGE_TOKENS])
+        while self.due <= position:
+            self.due = next(self._scorings)
+
+    @property
+    def _watched_from(self) -> int:
+        is_question_next = self.question and self.due == self.question.start
+        if self.paging.policy != "qk" or is_question_next:
+            return NEVER
+        return self.due - _WATCHED_TOKENS
+
+    def _positions_of_scorings(self, prompt_tokens: int) -> Iterator[int]:
+        tokens, policy, tau = self.paging
+        stride, position = self.paging.stride, tokens
+
+        def interval() -> int:
+            return max(tau, position // _HISTORY_PER_TOKEN)
+
+        while policy == "qk" and position < (self.question.start or prompt_tokens):
+            yield position
+            position += -(-interval() // stride) * stride  # or it would cut the prompt's steps
+        if self.question:
+            yield self.question.start
+        position = prompt_tokens + interval() if prompt_tokens > tokens else tokens
+        while True:
+            yield NEVER if policy == "lru" else position
+            position += interval()
