@@ -144,7 +144,7 @@ def test_asking_for_nothing_that_is_missing_passes_in_silence():
     "line",
     [
         *("-dev CUDA0", "-ot a=CPU,b=CUDA0", "--rpc x"),
-        *("--webui", "--models-dir x", "--sleep-idle-seconds 60", "--kvflash auto"),
+        *("--webui", "--models-dir x", "--sleep-idle-seconds 60"),
     ],
 )
 def test_a_missing_feature_is_refused_by_name(line):

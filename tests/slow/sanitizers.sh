@@ -25,7 +25,7 @@ for sanitizer in ${SANITIZERS:-address thread}; do
   setarch --addr-no-randomize env LD_PRELOAD="$runtime" PYTHONPATH="$work:$site" STRETTO_ISA="$isa" \
     ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
     python -S -m pytest -q --capture=sys -p no:cacheprovider \
-    tests/backends tests/models/test_families.py tests/engine/test_embeddings.py \
-    tests/draft/test_verification.py tests/engine/test_{experts,media}.py \
+    tests/backends tests/models/test_{families,resident}.py tests/engine/test_embeddings.py \
+    tests/draft/test_verification.py tests/engine/test_{experts,media,paging}.py \
     -k "not (same_bits.py or reference or metrics)" "$@"
 done

@@ -49,13 +49,13 @@ def copy_checkpoint(folder):
     return Path(shutil.copytree(FIXTURE / "hf", folder))
 
 
-def random_llama(path, formats, *, biases=False):
-    """Two layers, 256 wide, with a tied head. Matrices take the given formats in turn."""
+def random_llama(path, formats, *, biases=False, blocks=2):
+    """256 wide, with a tied head. Matrices take the given formats in turn."""
     rng, width, hidden = np.random.default_rng(0), 256, 512
     tiny = ModelFile.open(TINY).metadata
     metadata = {key: value for key, value in tiny.items() if key.startswith("tokenizer.")}
     parameters = {
-        "block_count": 2,
+        "block_count": blocks,
         "context_length": 1024,
         "embedding_length": width,
         "feed_forward_length": hidden,
@@ -65,7 +65,7 @@ def random_llama(path, formats, *, biases=False):
     }
     metadata |= {f"llama.{key}": value for key, value in parameters.items()}
     shapes, norms = {"token_embd": (512, width)}, ["output_norm"]
-    for block in "blk.0", "blk.1":
+    for block in (f"blk.{index}" for index in range(blocks)):
         norms += [f"{block}.attn_norm", f"{block}.ffn_norm"]
         shapes |= {f"{block}.attn_{name}": (width, width) for name in ("q", "output")}
         shapes |= {f"{block}.attn_{name}": (width // 2, width) for name in "kv"}

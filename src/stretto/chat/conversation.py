@@ -26,6 +26,7 @@ class Message(Fields):
     tool_call_id: Text = ""
     name: Text = ""
     parts: list[Any] = Field(default_factory=list)  # texts and attachments, if it has any of those
+    texts: list[Any] = Field(default_factory=list)  # that `content` was joined from
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -266,4 +267,4 @@ def _read_parts(content: Any, separator: str = "\n") -> dict[str, Any]:
         fields["reasoning_content"] = "\n".join(thoughts)
     if len(texts := [part for part in parts if isinstance(part, str)]) < len(parts):
         fields["parts"] = parts
-    return fields | {"content": separator.join(texts)}
+    return fields | {"content": separator.join(texts), "texts": texts}

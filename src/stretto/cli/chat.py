@@ -112,4 +112,6 @@ def _answer(llm: OpenModel, messages: list[Any], notes: Console) -> str:
     if started and (steps := len(reply.tokens) - 1):
         rate = steps / (time.perf_counter() - started)
         notes.print(f"{rate:.0f} tokens/s, {reply.cached_tokens} of {reply.prompt_tokens} cached")
+    if reply.lossy:
+        notes.print(f"this reply may differ because of {', '.join(reply.lossy)}".replace("_", " "))
     return text

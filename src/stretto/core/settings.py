@@ -1,5 +1,6 @@
 """How an engine is set up."""
 
+import math
 from dataclasses import dataclass, field
 
 from stretto.core.drafting import DraftSettings
@@ -95,6 +96,8 @@ class EngineSettings:
                 raise StrettoError(
                     f"{path}: its scale must be within ±{LARGEST_SCALE:g}, not {scale!r}"
                 )
+        if not (isinstance(size := self.spark_memory, int | float) and 0 <= size < math.inf):
+            raise StrettoError(f"spark_memory must be a number of GiB, not {size!r}")
         first, last = self.control_vector_layers or (0, 0)
         if not 0 <= first <= last:
             raise StrettoError(f"the control vectors' layers, {first} to {last}, are not a range")

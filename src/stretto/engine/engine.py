@@ -23,7 +23,6 @@ from stretto.engine.generation import Generation
 from stretto.engine.loop import Job, StepLoop
 from stretto.engine.lossy.compression import Compressor
 from stretto.engine.messages import (
-    Compression,
     EmbeddingRequest,
     EmbeddingSink,
     Failed,
@@ -96,9 +95,9 @@ class Engine:
 
     def check_fit(self, request: Request) -> None:
         """Once it is known what compression will leave of the prompt."""
-        plan, room = _compression_of(request), self._model.longest_read
-        if (length := plan.length if plan else len(request.prompt)) > room:
-            remedy = "raise -c" + ", or lower --prefill-keep-ratio" * bool(plan and plan.chunks)
+        length, room = request.most_read, self._model.longest_read
+        if length > room:
+            remedy = "raise -c" + ", or lower --prefill-keep-ratio" * (length < len(request.prompt))
             raise ContextExceededError(length, room + 1, remedy=remedy)
 
     def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
@@ -116,8 +115,10 @@ class Engine:
         """
         self.check(request)
         self.check_fit(request)
-        if self.compressor and _compression_of(request):
-            return self._compress_first(self.compressor, request, sink, turn)
+        if self.compressor and (plan := request.compression) and not request.scores_prompt:
+            if plan.chunks:
+                return self._compress_first(self.compressor, request, sink, turn)
+            request = self.compressor.without(request, plan.dropped)
         return self._generate(request, sink, turn)
 
     def embed(
@@ -224,8 +225,3 @@ class Engine:
                 return False
             message()
         return True
-
-
-def _compression_of(request: Request) -> Compression | None:
-    """A prompt's log-probabilities are those of all its tokens."""
-    return None if request.scores_prompt else request.compression

@@ -22,6 +22,7 @@ class Outline(NamedTuple):
     last_paragraph: int = 0
     question: range = range(0)  # what the user has asked last
     passages: tuple[range, ...] = ()  # of which parts may be dropped
+    replies: tuple[range, ...] = ()  # the texts of the assistant
     end: int = 0  # of the last message
 
 
@@ -65,6 +66,12 @@ class Request:
     compression: Compression | None = None  # that is still to be carried out
     dropped: int = 0  # tokens, by it
     started: float = 0  # when it began
+
+    @property
+    def most_read(self) -> int:
+        """Of the prompt's tokens. Log-probabilities need them all."""
+        plan = self.compression
+        return plan.length if plan and not self.scores_prompt else len(self.prompt)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _DELTAS = {
 def create(call: Call) -> GenerationResponse:
     body = translate(call.fields)
     turn, requests = body.prepare(call)
-    dialect = _Messages(call.service.name, turn, len(requests[0].prompt))
+    dialect = _Messages(call.service.name, turn, requests[0].most_read)
     return GenerationResponse(call.service.engine, body, requests, dialect)
 
 

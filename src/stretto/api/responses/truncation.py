@@ -24,8 +24,10 @@ def truncated(body: ChatBody, call: Call) -> ChatBody:
         return body.model_copy(update={"messages": rest})
 
     def fits(first: int) -> bool:
+        rest, compresses = cut_at(first), call.service.engine.compressor
         try:
-            return cut_at(first).count(call) + room <= context
+            length = rest.prepare(call)[1][0].most_read if compresses else rest.count(call)
+            return length + room <= context
         except (ContextExceededError, TooManyItemsError):
             return False
 

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Compressor:
     def plan(self, request: Request) -> Compression:
         """Any thread may call it. What an earlier prompt began with is dropped as it was then."""
         settled, dropped = self._earlier.find(request) if request.cache_prompt else (0, ())
+        settled = settled and _after_reply(request.outline, settled)
         is_due = len(request.prompt) - settled >= self._threshold
         plan = self._plan(request, settled if is_due else len(request.prompt), dropped)
         return plan if plan.length <= self._model.longest_read else self._plan(request, 0, ())
@@ -45,9 +46,13 @@ class Compressor:
             order = np.argsort(-np.maximum.reduceat(scores, starts), kind="stable").tolist()
             kept = _fitting(chain(plan.forced, order), plan.chunks, plan.budget)
             dropped += (chunk for index, chunk in enumerate(plan.chunks) if index not in kept)
+        return replace(self.without(request, _joined(dropped)), started=started)
+
+    def without(self, request: Request, dropped: tuple[range, ...]) -> Request:
+        """Any thread may call it."""
         if request.cache_prompt:
-            self._earlier.add(request, _joined(dropped))
-        return replace(_without(request, dropped), compression=None, started=started)
+            self._earlier.add(request, dropped)
+        return _without(request, dropped)
 
     def _plan(self, request: Request, start: int, dropped: tuple[range, ...]) -> Compression:
         prompt, chunks, forced = request.prompt, list[range](), set[int]()
@@ -88,7 +93,8 @@ class _Earlier:
         with self._lock:
             self._dropped[key] = dropped
             if len(self._dropped) > _REMEMBERED:
-                self._dropped.popitem(last=False)
+                older = [*islice(self._dropped, _REMEMBERED // 2)]
+                del self._dropped[min(older, key=lambda old: bool(self._dropped[old]))]
 
 
 def _keys(request: Request, ends: list[int]) -> Iterator[tuple[int, bytes]]:
@@ -97,6 +103,12 @@ def _keys(request: Request, ends: list[int]) -> Iterator[tuple[int, bytes]]:
     for end in ends:
         running.update(tokens[start:end].data)
         yield (start := end), running.digest()
+
+
+def _after_reply(outline: Outline, end: int) -> int:
+    """The reply to a prompt that ended there is in the cache, and so costs nothing."""
+    following = min((at for at in outline.contents if at >= end), default=-1)
+    return next((reply.stop for reply in outline.replies if following in reply), end)
 
 
 def _question(request: Request) -> list[int]:
@@ -135,6 +147,7 @@ def _without(request: Request, dropped: Iterable[range]) -> Request:
     return replace(
         request,
         prompt=[*compress(request.prompt, stays.tolist())],
+        compression=None,
         dropped=len(stays) - int(before[-1]),
         outline=Outline(
             tuple(map(moved, outline.boundaries)),

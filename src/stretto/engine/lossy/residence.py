@@ -26,7 +26,8 @@ def paging_for(layout: Layout, settings: EngineSettings, context: int, room: int
         return None
     if tokens < 0:
         fitting = room // 2 // settings.parallel // layout.page_bytes * PAGE_TOKENS
-        tokens = max(min(fitting // _GRAIN * _GRAIN, _MOST_AUTOMATIC, context), LEAST_RESIDENT)
+        # A power of two is likely to be the same after a restart, which the disk tier needs.
+        tokens = max(min(2 ** fitting.bit_length() // 2, _MOST_AUTOMATIC, context), LEAST_RESIDENT)
     return Paging(-(-tokens // _GRAIN) * _GRAIN, settings.kvflash_policy, settings.kvflash_tau)
 
 
@@ -48,9 +49,11 @@ def fit_in_file(
             )
         _, others = fit(layout._replace(page_bytes=0), settings, context, room)
         spare = (fitting - pages_for(context)) // 2
-        if settings.cache_ram >= 0:
-            spare = min(spare, settings.cache_ram * 2**20 // page_bytes)
+        limits = (each for each in (settings.cache_ram, settings.cache_disk) if each >= 0)
+        spare = min(spare, settings.parallel * pages_for(context))
+        spare = min([spare, *(limit * 2**20 // page_bytes for limit in limits)])
         capacity = others._replace(pages=pages_for(context) + spare)
+        log.info("--kvflash reserves %s in %s", in_units(capacity.pages * page_bytes), folder)
         return context, capacity, PageFile(folder, capacity.pages, page_bytes)
     except OSError as error:
         raise ModelError(

@@ -53,7 +53,7 @@ class View:
         if question is not None and prompt_tokens > paging.tokens and paging.policy != "lru":
             first = min(max(question, prompt_tokens - LONGEST_QUESTION), prompt_tokens - 1)
             self.question = range(first, prompt_tokens)
-        self._scorings = self._positions_of_scorings(prompt_tokens)
+        self._scorings = _positions_of_scorings(paging, prompt_tokens, self.question)
         self.due = next(self._scorings)  # no token from here on is computed before a scoring
         # Old rankings stay, for a sequence that is preempted or rewound.
         self._starts: list[int] = [0]
@@ -103,19 +103,21 @@ class View:
             return NEVER
         return self.due - _WATCHED_TOKENS
 
-    def _positions_of_scorings(self, prompt_tokens: int) -> Iterator[int]:
-        tokens, policy, tau = self.paging
-        stride, position = self.paging.stride, tokens
 
-        def interval() -> int:
-            return max(tau, position // _HISTORY_PER_TOKEN)
+def _positions_of_scorings(paging: Paging, prompt_tokens: int, question: range) -> Iterator[int]:
+    tokens, policy, tau = paging
+    stride, position = paging.stride, tokens
 
-        while policy == "qk" and position < (self.question.start or prompt_tokens):
-            yield position
-            position += -(-interval() // stride) * stride  # or it would cut the prompt's steps
-        if self.question:
-            yield self.question.start
-        position = prompt_tokens + interval() if prompt_tokens > tokens else tokens
-        while True:
-            yield NEVER if policy == "lru" else position
-            position += interval()
+    def interval() -> int:
+        return max(tau, position // _HISTORY_PER_TOKEN)
+
+    while policy == "qk" and position < (question.start or prompt_tokens):
+        yield position
+        position += -(-interval() // stride) * stride  # or it would cut the prompt's steps
+    if question:
+        yield question.start
+    position = max(prompt_tokens, tokens)
+    position += interval() if prompt_tokens > tokens else 0
+    while True:
+        yield NEVER if policy == "lru" else position
+        position += interval()
