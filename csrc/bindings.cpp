@@ -79,9 +79,9 @@ void add_given(nb::tuple fields, Span& span) {
 }
 
 void add_resident(nb::handle fields, Span& span) {
-  std::vector<int> chosen;
+  std::vector<int> chosen, stressed;
   int recent;
-  unpack(fields, chosen, recent);
+  unpack(fields, chosen, recent, stressed, span.stress);
   require(!chosen.empty() && chosen.front() == 0 && chosen.back() < recent &&
               std::ranges::adjacent_find(chosen, std::greater_equal()) == chosen.end() &&
               recent <= std::min(span.start / kPageTokens, int(span.pages.size())),
@@ -89,6 +89,11 @@ void add_resident(nb::handle fields, Span& span) {
   for (const int index : chosen) span.resident_pages.push_back(span.pages[index]);
   std::copy(span.pages.begin() + recent, span.pages.end(), back_inserter(span.resident_pages));
   span.unseen = (recent - int(chosen.size())) * kPageTokens;
+  for (const int index : stressed) {
+    const auto found = std::ranges::find(chosen, index);
+    require(found != chosen.end(), "only resident pages can be stressed");
+    span.stressed.push_back(int(found - chosen.begin()));
+  }
 }
 
 void add_span(nb::handle tuple, std::vector<Span>& spans) {

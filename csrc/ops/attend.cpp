@@ -241,6 +241,7 @@ class Attend final : public Op {
       cache_->keys.score(sheets[i], layer_.key_size, queries, tile.count, scores, i * kPageTokens,
                          upcoming(i));
     }
+    if (!expires()) add_stress(tile, first_page, pages, scores);
     for (int i = 0; i < tile.count; i++) {
       out.normalizers[i] =
           weigh_scores(scores[i], seen_by(tile, i).within(whole).from(origin), length);
@@ -250,6 +251,16 @@ class Attend final : public Op {
       const int first = i * kPageTokens;
       cache_->values.weigh(sheets[pages + i], layer_.value_size, scores, tile.count, first,
                            std::min(kPageTokens, length - first), out.sums, upcoming(pages + i));
+    }
+  }
+
+  static void add_stress(const Tile& tile, int first_page, int pages, Scores* scores) {
+    for (const int page : tile.span->stressed) {
+      if (page < first_page || page >= first_page + pages) continue;
+      for (int i = 0; i < tile.count; i++) {
+        const std::span own(scores[i] + (page - first_page) * kPageTokens, kPageTokens);
+        for (float& score : own) score += tile.span->stress;
+      }
     }
   }
 

@@ -41,6 +41,8 @@ struct Span {
   // If some pages are out of sight: the others, and how many positions are left out.
   std::vector<int> resident_pages;
   int unseen = 0;
+  std::vector<int> stressed;  // by their index in `resident_pages`
+  float stress = 0;
   // A draft tree comes as a trunk, which starts at the root, and then its branches. A branch
   // follows the row that lies this many before its first, and leaves nothing in pages or states.
   int fork = 0;

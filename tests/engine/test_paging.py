@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import queue
 import re
 import shutil
@@ -48,7 +49,7 @@ def test_no_token_sees_more_than_the_resident_ones(tokens, position, ranking):
     if not (resident := paging.resident(position, ranking)):
         assert position < tokens
         return
-    chosen, recent = resident
+    chosen, recent, *_ = resident
     end = position + View(paging._replace(policy="lru"), 1).room(position)
     assert len(chosen) + pages_for(end) - recent == tokens // PAGE_TOKENS
     assert [*chosen] == sorted({0, 1, *chosen}) and chosen[-1] < recent
@@ -67,6 +68,15 @@ def test_scorings_are_tau_apart_and_rarer_in_a_long_history():
     assert [*positions(View(paging, 10, 0), 2)] == [512, 612]
     by_scorer = View(paging._replace(policy="drafter"), 9000, 0)
     assert [*positions(by_scorer, 3)] == [9000 - 128, 9200, 9404]
+
+
+def test_the_best_pages_are_stressed_from_the_question_to_the_next_scoring():
+    view = View(Paging(512, "drafter", 64), 2068, 2048)
+    view.choose(2048, [64, 9, 30, 7, 12])  # the first is the question's own
+    view.choose(following := view.due, [9, 30, 7])
+    for position in 2048, following - 1:
+        assert view.resident(position)[2:] == ((9, 30, 7), pytest.approx(math.log(4)))
+    assert view.resident(2047).stressed == view.resident(following).stressed == ()
 
 
 @pytest.mark.parametrize("name", TEXT)

@@ -11,7 +11,7 @@ from stretto.engine.model import open_network
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 173).tolist()
 PAGES = [4, 2, 5, 0, 3, 1]
-SOME = Resident((0, 2), 4)
+SOME = Resident((0, 2), 4, stressed=(2,), stress=2)
 
 
 def last_span(resident):
@@ -56,9 +56,10 @@ def test_pages_out_of_sight_are_not_read():
 
 
 @pytest.mark.parametrize(
-    "resident", [((), 4), ((1,), 4), ((0, 2, 2), 4), ((0, 4), 4), ((0, -1), 4), ((0,), 5)]
+    "resident",
+    [((), 4), ((1,), 4), ((0, 2, 2), 4), ((0, 4), 4), ((0, -1), 4), ((0,), 5), ((0,), 4, (1,))],
 )
 def test_a_choice_that_makes_no_sense_is_refused(resident):
     backend = after_prompt(cpu(open_network(converted("qwen3"), EngineSettings())))
     with pytest.raises(ValueError, match="resident pages"):
-        last_logits(backend, resident)
+        last_logits(backend, Resident(*resident))

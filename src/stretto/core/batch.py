@@ -100,6 +100,11 @@ class Resident(NamedTuple):
 
     chosen: Sequence[int]  # ascending, from 0
     recent: int  # this one too, and all after it
+    stressed: Sequence[int] = ()  # of the chosen ones
+    stress: float = 0  # is added to the scores of their keys
+
+    def has(self, page: int) -> bool:
+        return page >= self.recent or page in self.chosen
 
 
 class Span(NamedTuple):

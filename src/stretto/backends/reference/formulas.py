@@ -59,9 +59,9 @@ def rotate(x: Array, rope: Rope, places: Array, *, stretched: bool) -> Array:
     return heads.ravel() * (1 + rope.growth * math.log1p(abs(position) // rope.growth_period))
 
 
-def attend(queries: Array, keys: Array, values: Array, sinks: Array | None) -> Array:
+def attend(queries: Array, keys: Array, values: Array, sinks: Array | None, biases: Array) -> Array:
     """One row, with its scale applied. Keys and values are (head, position, dimension)."""
-    scores = queries.reshape(len(keys), -1, keys.shape[-1]) @ keys.swapaxes(1, 2)
+    scores = queries.reshape(len(keys), -1, keys.shape[-1]) @ keys.swapaxes(1, 2) + biases
     if sinks is not None:
         scores = np.concatenate([scores, sinks.reshape(len(keys), -1, 1)], axis=-1)
     return np.ravel(softmax(scores)[..., : keys.shape[1]] @ values)

@@ -21,7 +21,7 @@ from stretto.backends.ops import (
 )
 from stretto.backends.reference import formulas
 from stretto.backends.reference.formulas import Array
-from stretto.core.batch import GIVEN, NEVER, PAGE_TOKENS, Span
+from stretto.core.batch import GIVEN, NEVER, PAGE_TOKENS, Resident, Span
 from stretto.weights.model_file import Tensor
 
 Slots = defaultdict[int, dict[Any, Any]]
@@ -193,13 +193,14 @@ class Step:
             seen = range(
                 max(first, own + 1 - reach), end if layer.causal else min(end, own + reach)
             )
-            chosen, recent = span.resident if span.resident and not layer.expires else ((), 0)
-            resident = (
-                at for at in seen if (page := at // PAGE_TOKENS) >= recent or page in chosen
+            view = span.resident if span.resident and not layer.expires else Resident((), 0)
+            resident = [at for at in seen if view.has(at // PAGE_TOKENS)]
+            biases = np.float32(view.stress) * np.isin(
+                np.array(resident) // PAGE_TOKENS, view.stressed
             )
             both = np.stack([self._stored(layer, span, at) for at in resident], axis=1)
             keys, values = np.split(both, [layer.key_size], axis=-1)
-            return formulas.attend(query * scale, keys, values, sinks)
+            return formulas.attend(query * scale, keys, values, sinks, biases)
 
         return q.map(q.width // layer.key_size * layer.value_size, attended)
 

@@ -133,5 +133,5 @@ def _padded(scores: Floats, length: int) -> Floats:
 
 
 def _pages(lease: Lease, resident: Resident | None) -> list[int]:
-    chosen, recent = resident or ((), 0)
+    chosen, recent, *_ = resident or Resident((), 0)
     return [lease.pages[index] for index in chosen] + lease.pages[recent:]

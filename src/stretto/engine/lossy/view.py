@@ -4,6 +4,7 @@ All of it depends on positions alone, and not on how steps are cut. So batching 
 change no bit.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from stretto.core.batch import NEVER, PAGE_TOKENS, Resident, Span
 LONGEST_QUESTION = 128
 FIRST_PAGES = 2  # are always seen, as heads park their attention there
 
+_STRESSED_PAGES, _MOST_STRESS = 3, 8
 _WATCHED_TOKENS = 8  # before a scoring, whose queries it uses
 _HISTORY_PER_TOKEN = 45  # so that scoring costs a token the same at any length
 
@@ -45,6 +47,15 @@ class Paging(NamedTuple):
         chosen = [*dict.fromkeys(chain(ranked, reversed(candidates[-room:])))][:room]
         return Resident((*range(FIRST_PAGES), *sorted(chosen)), candidates.stop)
 
+    def for_question(self, position: int, ranking: Sequence[int], start: int) -> Resident | None:
+        """The recent tokens were read without the pages that answer it, and so the model tends to
+        overlook those. They count as many times as the history is longer than what is resident."""
+        if not (resident := self.resident(position, ranking)):
+            return None
+        best = (page for page in ranking if page < start // PAGE_TOKENS and page in resident.chosen)
+        stress = math.log(min(max(start / self.tokens, 1), _MOST_STRESS))
+        return resident._replace(stressed=(*islice(best, _STRESSED_PAGES),), stress=stress)
+
 
 class View:
     def __init__(self, paging: Paging, prompt_tokens: int, question: int | None = None) -> None:
@@ -67,7 +78,11 @@ class View:
     def resident(self, position: int) -> Resident | None:
         key = position // self.paging.stride, bisect_right(self._starts, position) - 1
         if key != self._latest[0]:
-            self._latest = key, self.paging.resident(position, self._rankings[key[1]])
+            paging, start, ranking = self.paging, self._starts[key[1]], self._rankings[key[1]]
+            if start in self.question:
+                self._latest = key, paging.for_question(position, ranking, start)
+            else:
+                self._latest = key, paging.resident(position, ranking)
         return self._latest[1]
 
     def room(self, start: int) -> int:
