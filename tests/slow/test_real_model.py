@@ -1,5 +1,7 @@
 """The main job: a real model from the Hub answers the official client."""
 
+from pydoc_data.topics import topics
+
 import pytest
 from support.server import serving
 
@@ -33,3 +35,24 @@ def test_a_mixture_of_experts_chats():
         reply = model.chat([QUESTION], temperature=0, max_tokens=200)
         assert "Paris" in reply.text
         assert reply.finish_reason == "stop"
+
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.mark.parametrize(
+    ("settings", "finds"),
+    [
+        ({"kvflash": 512}, True),
+        ({"kvflash": 512, "kvflash_policy": "drafter", "prefill_drafter": SMALL}, True),
+        ({"kvflash": 512, "kvflash_policy": "lru"}, False),
+        ({"prefill_compression": "always", "prefill_drafter": SMALL}, True),
+    ],
+)
+def test_a_fact_deep_in_a_long_prompt(settings, finds):
+    manual = " ".join(topics["types"].split())
+    before, after = (manual[at : at + 5000].rpartition(". ")[0] for at in (0, 5000))
+    text = f"{before}. Marta's dog is called Biscuit. {after}.\n\nWhat is Marta's dog called?"
+    with LLM("HuggingFaceTB/SmolLM2-360M-Instruct", **settings) as model:
+        reply = model.chat(text, temperature=0, max_tokens=24)
+        assert reply.lossy and ("Biscuit" in reply.text) == finds
