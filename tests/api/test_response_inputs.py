@@ -45,7 +45,7 @@ def test_a_long_input_is_cut_only_when_asked(server):
 def test_a_cut_keeps_the_task_and_whole_calls_and_seldom_moves():
     model, serving = Chatter(CHATML), SimpleNamespace(defaults={})
     service = SimpleNamespace(chat=model.chat, model=SimpleNamespace(context=2500), serving=serving)
-    service.reply_memory = None
+    service.reply_memory, service.engine = None, SimpleNamespace(compressor=None)
     asked = Call(service, Memory(), "", {})
     messages, prompts = [system("The rules"), user("The task")], []
     for n in range(100, 150):
