@@ -205,7 +205,7 @@ def test_other_scorers(scorer):
 def test_an_image_stays_and_moves_along():
     projector = str(vision.projector("smolvlm"))
     with compressing(vision.language("smolvlm"), projector=projector) as service:
-        tile = Tile(vision.cases("smolvlm")["square"]["tiles"][0].pixels)
+        tile = Tile(vision.cases("smolvlm")["square"]["tiles"][0].values)
         run = Run(tile, service.model.encoder.rows(tile))
         text = service.prompts.from_raw(prose(60))
         prompt = [*text, *[300] * run.length, *text[1:]]

@@ -27,7 +27,7 @@ def seeing(name, folder=None, **settings):
 
 
 def tile(name, seed=0):
-    shape = vision.cases(name)["square"]["tiles"][0].pixels.shape
+    shape = vision.cases(name)["square"]["tiles"][0].values.shape
     return Tile(np.random.default_rng(seed).integers(0, 256, shape, np.uint8))
 
 

@@ -200,7 +200,7 @@ def test_images_anywhere(name, after):
     def reply(**settings):
         settings |= {"projector": str(vision.projector(name)), "kvflash": 512}
         with running(vision.language(name), **settings) as service:
-            tile = Tile(vision.cases(name)["square"]["tiles"][0].pixels)
+            tile = Tile(vision.cases(name)["square"]["tiles"][0].values)
             rows = service.model.encoder.rows(tile)
             side = round(rows**0.5) if name == "qwen35" else 0
             media = ((638, Run(tile, rows, 0, side, 0, side, name == "gemma3")),)

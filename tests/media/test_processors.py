@@ -85,7 +85,7 @@ def assert_as_recorded(medium, placeholder, name, case):
             assert [run.first for run in own] == [tokens(own[:n]) for n in range(len(own))]
     if "positions" in expected:
         assert checksum(positions(medium)) == expected["positions"], case
-    pixels = [tile.pixels for tile in tiles]
+    pixels = [tile.values for tile in tiles]
     assert [len(pixels), *pixels[0].shape] == expected["shape"], case
     wanted = np.frombuffer(bytes.fromhex(expected["samples"]), np.uint8)
     errors = np.abs(samples(pixels).astype(int) - wanted)
@@ -151,7 +151,7 @@ def test_any_shape_works(name):
     for size in (1, 65_535), (65_535, 1):
         medium = family.image(blank(*size), ROOM)
         assert 0 < tokens(medium) == family.cost(size) <= 4096
-        assert runs(medium)[0].tile.pixels.max() == 90
+        assert runs(medium)[0].tile.values.max() == 90
 
 
 @pytest.mark.parametrize("name", sorted(PUBLISHED.keys() - {"gemma3", "llava"}))

@@ -91,7 +91,7 @@ def test_pixels_that_fill_no_patch_are_ignored():
     """As in SmolVLM 2.2B, whose 384 pixels hold 27 patches of 14."""
     (tile,) = cases("smolvlm")["square"]["tiles"]
     encoder = encoder_of(with_keys(mmproj("smolvlm"), {"vision.image_size": 70}), "smolvlm", cpu)
-    padded = Tile(np.pad(tile.pixels, [(0, 0), (0, 6), (0, 6), (0, 0)]))
+    padded = Tile(np.pad(tile.values, [(0, 0), (0, 6), (0, 6), (0, 0)]))
     assert np.array_equal(encoded(encoder, padded), encoding(mmproj("smolvlm"), "smolvlm", cpu))
 
 

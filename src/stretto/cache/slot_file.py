@@ -83,10 +83,10 @@ def write(
     tiles: dict[Tile, list[Any]] = {}
     for start, run in media:
         tiles.setdefault(run.tile, []).append([start, *map(int, run[1:])])
-    listed = [{"shape": tile.pixels.shape, "runs": runs} for tile, runs in tiles.items()]
+    listed = [{"shape": tile.values.shape, "runs": runs} for tile, runs in tiles.items()]
     record(_HEADER, 0, header._replace(media=listed).encode())
     for tile in tiles:
-        record(_TILE, 0, tile.pixels.tobytes())
+        record(_TILE, 0, tile.values.tobytes())
         yield
     for piece, held in pieces.items():
         # The last page may be a longer sequence's. A page can be cut short, but a state cannot.

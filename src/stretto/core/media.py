@@ -1,9 +1,9 @@
-"""Images and videos, once they have been cut up for a model."""
+"""Images, videos and sounds, once they have been cut up for a model."""
 
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,15 @@ LONGEST_BLOCK = 2048  # tokens of an image that see one another, and so share a 
 
 @dataclass(frozen=True)
 class Tile:
-    """What an encoder reads at once. Two with the same pixels are equal."""
+    """What an encoder reads at once. Two with the same values are equal."""
 
-    pixels: NDArray[np.uint8] = field(compare=False, repr=False)  # frame, row, column, RGB
+    # Pixels, uint8 by frame, row, column and RGB; or a spectrogram, float32 by frame and band
+    values: NDArray[Any] = field(compare=False, repr=False)
     digest: bytes = field(init=False)
 
     def __post_init__(self) -> None:
-        digest = hashlib.sha256(repr(self.pixels.shape).encode())
-        digest.update(np.ascontiguousarray(self.pixels).data)
+        digest = hashlib.sha256(repr(self.values.shape).encode())
+        digest.update(np.ascontiguousarray(self.values).data)
         object.__setattr__(self, "digest", digest.digest())
 
 
@@ -47,4 +48,4 @@ Placed = tuple[tuple[int, Run], ...]
 
 def pixel_bytes(runs: Iterable[Run]) -> int:
     """The memory that they hold. Equal tiles may still be copies."""
-    return sum({id(run.tile): run.tile.pixels.nbytes for run in runs}.values())
+    return sum({id(run.tile): run.tile.values.nbytes for run in runs}.values())

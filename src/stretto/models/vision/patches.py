@@ -44,7 +44,7 @@ class Cut:
         return self.size // self.patch
 
     def token_grid(self, tile: Tile) -> tuple[int, int]:
-        shape, unit = tile.pixels.shape, self.patch * self.merge
+        shape, unit = tile.values.shape, self.patch * self.merge
         if len(shape) != 4 or shape[3] != 3 or not 0 < shape[0] <= self.frames:
             raise ValueError(f"a tile has the shape {shape}, not up to {self.frames} RGB frames")
         height, width = shape[1:3]
@@ -99,7 +99,7 @@ class PatchEmbedding:
     def inputs(self, tile: Tile, grid: Grid, chunk: slice) -> Floats:
         """Some patches' normalized values: by frame, color, row and column."""
         patch = self._cut.patch
-        pixels = tile.pixels[:, : grid.height * patch, : grid.width * patch]
+        pixels = tile.values[:, : grid.height * patch, : grid.width * patch]
         pixels = pixels.reshape(len(pixels), grid.height, patch, grid.width, patch, 3)
         patches = pixels.transpose(1, 3, 0, 5, 2, 4)[grid.rows[chunk], grid.columns[chunk]]
         values = np.empty((len(patches), self._cut.frames, 3, patch, patch), np.float32)
