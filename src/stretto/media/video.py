@@ -10,17 +10,14 @@ from typing import BinaryIO, NamedTuple
 import av
 from PIL import Image
 
+from stretto.media.containers import open_container
 from stretto.media.errors import MediaError
 from stretto.media.pictures import MOST_PIXELS, check_size
 
 MOST_SECONDS = 120.0  # of work on one file
 _USUAL_RATE = 25.0
-_OPTIONS = {
-    # Playlists and the like would open other files and URLs.
-    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,ivf,h264,hevc",
-    "protocol_whitelist": "none",
-    "max_pixels": str(MOST_PIXELS),
-}
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,ivf,h264,hevc"
+_DESCRIBED = "an MP4, MOV, WebM, MKV, AVI, MPEG, FLV, Ogg, WMV or GIF video"
 _TURNS = {
     90: Image.Transpose.ROTATE_90,
     180: Image.Transpose.ROTATE_180,
@@ -31,19 +28,6 @@ _TURNS = {
 class _Timed(NamedTuple):
     seconds: float  # since the first frame
     frame: av.VideoFrame
-
-
-class _Reader:
-    """Only what PyAV needs of a file: with its name, FFmpeg would guess the format from that."""
-
-    def __init__(self, data: BinaryIO) -> None:
-        self.read, self.tell, self._data = data.read, data.tell, data
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._data.seek(offset, whence)
-        except (OSError, ValueError, OverflowError):  # FFmpeg tries, and copes with failure
-            return -1
 
 
 class Video:
@@ -75,14 +59,7 @@ class Video:
             yield image if self._turn is None else image.transpose(self._turn)
 
     def _open(self) -> av.container.InputContainer:
-        self._data.seek(0)
-        try:
-            return av.open(_Reader(self._data), "r", options=_OPTIONS, metadata_errors="ignore")
-        except (av.FFmpegError, OSError, ValueError):
-            raise MediaError(
-                "the file is corrupt, or not an MP4, MOV, WebM, MKV, AVI, MPEG, FLV, Ogg, WMV "
-                "or GIF video"
-            ) from None
+        return open_container(self._data, _FORMATS, _DESCRIBED, max_pixels=str(MOST_PIXELS))
 
     def _inspect(self) -> None:
         cover = av.stream.Disposition.attached_pic
@@ -136,7 +113,7 @@ class Video:
     def _start(self) -> None:
         context = self._stream.codec_context
         context.thread_type = "AUTO"
-        context.options = {"max_pixels": _OPTIONS["max_pixels"]}
+        context.options = {"max_pixels": str(MOST_PIXELS)}
         if not self._resume(after_seek=False, by=math.inf):
             raise MediaError("the video is corrupt: none of its frames can be decoded")
 

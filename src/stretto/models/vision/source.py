@@ -13,26 +13,28 @@ _LARGEST_MERGE = 16  # only to refuse a wild size before making buffers for it
 
 
 class VisionSource(Source):
+    prefix, section = "v", "vision"  # of its tensors and of its keys
+
     def __init__(self, file: ModelFile, language: Source) -> None:
         super().__init__(file)
         self.language = language
 
     @property
     def width(self) -> int:
-        width = self.count("vision.embedding_length")
-        if width != self.extent("v.blk.0.ln1.weight", -1):
-            raise self.file.corrupt(f"clip.vision.embedding_length is {width}")
+        width = self.count(f"{self.section}.embedding_length")
+        if width != self.extent(f"{self.prefix}.blk.0.ln1.weight", -1):
+            raise self.file.corrupt(f"{self.family}.{self.section}.embedding_length is {width}")
         return width
 
     @property
     def head_size(self) -> int:
-        if self.width % (heads := self.count("vision.attention.head_count")):
+        if self.width % (heads := self.count(f"{self.section}.attention.head_count")):
             raise self.file.corrupt(f"a width of {self.width} cannot have {heads} heads")
         return self.width // heads
 
     @property
     def depth(self) -> int:
-        return self.count("vision.block_count")
+        return self.count(f"{self.section}.block_count")
 
     @property
     def patch_size(self) -> int:
@@ -40,7 +42,7 @@ class VisionSource(Source):
 
     @property
     def epsilon(self) -> float:
-        return self.number("vision.attention.layer_norm_epsilon")
+        return self.number(f"{self.section}.attention.layer_norm_epsilon")
 
     def merge(self, key: str, default: int | None = None) -> int:
         """The side of the square of patches that becomes one token."""

@@ -25,7 +25,7 @@ class Style:
 
 class _Layer:
     def __init__(self, source: VisionSource, index: int, style: Style, pages: PagedLayer) -> None:
-        name, width = f"v.blk.{index}", source.width
+        name, width = f"{source.prefix}.blk.{index}", source.width
         self._style, self._pages = style, pages
         self._norms = source.norm(f"{name}.ln1"), source.norm(f"{name}.ln2")
         self._query, *self._key_and_value = _attention_inputs(source, f"{name}.attn")

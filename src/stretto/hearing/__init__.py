@@ -1,0 +1,30 @@
+"""Speech to text, by whichever means the model has."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from stretto.chat.service import Service
+from stretto.core.errors import UnsupportedError
+from stretto.hearing.transcript import Heard, Sink, Stop, Task, Utterance
+from stretto.media.audio.spectrogram import Samples
+
+Transcriber = Callable[[Service, Iterable[Samples], Task, Stop], Iterator[Heard]]
+
+
+def transcriber(service: Service) -> Transcriber:
+    """Raises UnsupportedError if the model cannot hear."""
+    raise UnsupportedError(
+        "this model does not hear; serve Whisper, or a chat model with an audio projector"
+    )
+
+
+def transcribe(
+    service: Service, blocks: Iterable[Samples], task: Task, stop: Stop
+) -> Iterator[Heard]:
+    """A task that cannot be done is refused at once. Iterating waits for the engine."""
+    return transcriber(service)(service, blocks, task, stop)
+
+
+def utterance(service: Service, task: Task, sink: Sink) -> Utterance:
+    from stretto.hearing.repeated import Repeated
+
+    return Repeated(service, task, sink)

@@ -1,0 +1,100 @@
+"""What a transcription is asked, and what it gives: plain data, whichever model hears."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from stretto.core.errors import StrettoError
+from stretto.media.audio.spectrogram import Samples
+
+
+@dataclass(frozen=True)
+class Task:
+    language: str = ""  # a code such as "en"; by default it is detected
+    prompt: str = ""  # text that came before, or spellings
+    translates: bool = False  # into English
+    temperature: float = 0.0
+    tenant: str = ""
+
+
+class Delta(NamedTuple):
+    """Text that will not change. All deltas, joined, are the transcript."""
+
+    text: str
+
+
+class Segment(NamedTuple):
+    """Follows the deltas of its text."""
+
+    start: float  # seconds
+    end: float
+    text: str
+    tokens: tuple[int, ...] = ()
+    seek: int = 0  # the first frame of its window
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    compression_ratio: float = 0.0
+    no_speech_prob: float = 0.0
+
+
+class Done(NamedTuple):
+    language: str  # a code; empty if it is not known
+    seconds: float
+    input_tokens: int
+    output_tokens: int
+
+
+class Failed(NamedTuple):
+    error: StrettoError
+
+
+Heard = Delta | Segment | Done  # the last is always `Done`
+# Any thread may call it, so it must neither block nor raise. `Done` or `Failed` comes last.
+Sink = Callable[[Heard | Failed], None]
+
+
+class Utterance(Protocol):
+    """One turn of live audio. No method blocks."""
+
+    def hear(self, samples: Samples) -> None: ...
+
+    def end(self) -> None:
+        """The rest of the text follows."""
+
+    def cancel(self) -> None: ...
+
+
+class StoppedError(StrettoError):
+    """Ends the iteration of a transcription that nobody waits for any more."""
+
+
+class Stop:
+    """Lets any thread end a transcription."""
+
+    def __init__(self) -> None:
+        self._lock, self.is_set = threading.Lock(), False
+        self._actions: list[Callable[[], None]] = []
+
+    def set(self) -> None:
+        with self._lock:
+            self.is_set = True
+            for action in self._actions:
+                action()
+
+    def check(self) -> None:
+        if self.is_set:
+            raise StoppedError("the transcription was cancelled")
+
+    @contextmanager
+    def waking(self, action: Callable[[], None]) -> Iterator[None]:
+        """The action wakes the thread that waits inside."""
+        with self._lock:
+            self.check()
+            self._actions.append(action)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._actions.remove(action)

@@ -1,0 +1,1 @@
+"""Sound: reading and writing files, and the spectrograms that encoders take."""
