@@ -17,6 +17,7 @@ class Task:
     translates: bool = False  # into English
     temperature: float = 0.0
     tenant: str = ""
+    is_timed: bool = False  # if not, a short clip may be one segment
 
 
 class Delta(NamedTuple):
