@@ -57,14 +57,22 @@ Sink = Callable[[Heard | Failed], None]
 
 
 class Utterance(Protocol):
-    """One turn of live audio. No method blocks."""
+    """One turn of live audio. One thread calls it, but any may cancel it."""
 
-    def hear(self, samples: Samples) -> None: ...
+    def hear(self, samples: Samples) -> None:
+        """Waits while the model is far behind, unless the turn has failed or been cancelled."""
+
+    def pause(self) -> None:
+        """A hint: nobody speaks in what comes next, so the turn may well be complete."""
+
+    def resume(self) -> None:
+        """Takes the hint back."""
 
     def end(self) -> None:
         """The rest of the text follows."""
 
-    def cancel(self) -> None: ...
+    def cancel(self) -> None:
+        """The sink may be told nothing more."""
 
 
 class StoppedError(StrettoError):
