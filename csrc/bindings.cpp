@@ -270,7 +270,7 @@ void bind_ops(nb::module_& module) {
       .def(nb::init<MatrixPtr, Values, Values, float, Activation, BufferPtr, BufferPtr>(),
            "matrix"_a, "bias"_a, "gate_bias"_a, "scale"_a, "activation"_a, "residual"_a.none(),
            "out"_a);
-  nb::class_<Sight>(module, "Sight").def(nb::init<int, bool, int, bool>());
+  nb::class_<Sight>(module, "Sight").def(nb::init<int, bool, int, bool, int>());
   nb::class_<Routing>(module, "Routing").def(nb::init<int, bool, bool, int, int, Values, Values>());
 
   module.def("project", project);
@@ -297,6 +297,7 @@ void bind_ops(nb::module_& module) {
   module.def("output_rows", output_rows);
   module.def("watch", watch);
   module.def("predicting_rows", predicting_rows);
+  module.def("rows_by_origin", rows_by_origin);
   module.def("adapted_rows", adapted_rows);
   module.def("split_heads", split_heads);
   module.def("join_heads", join_heads);

@@ -52,11 +52,12 @@ class Attend final : public Op {
     };
     require(fits(queries, group_ * layer_.key_size) && fits(out, group_ * layer_.value_size) &&
                 (sinks_.empty() || int(sinks_.size()) == layer_.heads * group_) &&
-                sight.window >= 0 && sight.first >= 0 && sight.first < kPageTokens,
+                sight.window >= 0 && sight.first >= 0 && sight.end >= 0,
             "widths differ");
   }
 
   void run(const Step& step) override {
+    count_queries(step);
     check(step);
     out_->resize(queries_->row_set());
     if (step.has_branches) step.branch_scratch.reserve(step.workers.size() * copy_bytes());
@@ -86,6 +87,7 @@ class Attend final : public Op {
   size_t copy_bytes() const { return kSegmentTokens / kPageTokens * layer_.head_bytes; }
 
   Range seen_from(const Span& span, int position) const {
+    if (sight_.end) return {0, sight_.end};
     Range seen{0, sight_.causal ? position + 1 : span.end()};
     if (sight_.has_sights && span.given.sights) {
       seen = load<Range>(span.given.sights + 2 * (position - span.start));
@@ -99,14 +101,33 @@ class Attend final : public Op {
     return seen_from(*tile.span, tile.span_position + (tile.first + query) / group_);
   }
 
+  // A span's queries are its last rows.
+  void count_queries(const Step& step) {
+    counts_.clear();
+    int end = 0, total = 0;
+    for (const Span& span : step.spans) {
+      end += span.size();
+      int count = 0;
+      while (count < span.size() && step.index_in(queries_->row_set(), end - 1 - count) >= 0) {
+        count++;
+      }
+      total += counts_.emplace_back(count);
+    }
+    require(total == queries_->rows(), "rows differ");
+  }
+
+  int queries_of(const Step& step, const Span& span) const {
+    return counts_[&span - step.spans.data()];
+  }
+
   void check(const Step& step) const {
-    require(&queries_->row_set() == &step.all || &queries_->row_set() == &step.outputs,
-            "rows differ");
     require(writer_ || !step.has_branches, "a branch needs the op that stores");
     for (const Span& span : step.spans) {
-      require(span.start >= sight_.first, "a query has nothing to see");
-      check_pages(*cache_, pages_of(span), seen_from(span, span.start).begin,
-                  seen_from(span, span.end() - 1).end);
+      const int first = span.end() - queries_of(step, span);
+      if (first == span.end()) continue;
+      const Range seen = seen_from(span, first);
+      require(!seen.empty(), "a query has nothing to see");
+      check_pages(*cache_, pages_of(span), seen.begin, seen_from(span, span.end() - 1).end);
     }
   }
 
@@ -134,7 +155,7 @@ class Attend final : public Op {
       int row = 0, last_row = -1;
       for (const Span& span : step.spans) {
         last_row += span.size();
-        const int rows = &queries_->row_set() == &step.all ? span.size() : span.outputs;
+        const int rows = queries_of(step, span);
         const Tiling tiling(rows * group_, kTileQueries);
         for (int i = 0; i < tiling.tiles; i++) {
           Tile tile{&span,
@@ -296,6 +317,7 @@ class Attend final : public Op {
   Sight sight_;
   float scale_;
   Values sinks_;
+  std::vector<int> counts_;  // of each span's queries
 };
 
 }  // namespace

@@ -30,6 +30,7 @@ struct Sight {
   bool causal;
   int first;
   bool has_sights;
+  int end;  // if not 0, every query sees the positions up to this
 };
 OpPtr attend(BufferPtr queries, OpPtr store, std::shared_ptr<PageCache> cache, int layer,
              Sight sight, float scale, Values sinks, BufferPtr out);
@@ -72,6 +73,7 @@ OpPtr rotate(BufferPtr x, BufferPtr angles, int pairs, bool adjacent, BufferPtr 
 // select.cpp. All but the last three make `out` a view of `x`.
 OpPtr output_rows(BufferPtr x, BufferPtr out);
 OpPtr predicting_rows(BufferPtr x, BufferPtr out);
+OpPtr rows_by_origin(BufferPtr x, bool given, BufferPtr out);
 OpPtr adapted_rows(BufferPtr x, int adapter, BufferPtr out);
 OpPtr split_heads(BufferPtr x, BufferPtr out);
 OpPtr join_heads(BufferPtr x, BufferPtr out);

@@ -21,7 +21,10 @@ OpPtr embed(MatrixPtr table, Lookup by, BufferPtr out) {
     if (by == Lookup::kSegment)
       return int(row.position >= row.span->second_segment && table->rows > 1);
     if (by == Lookup::kNearestToken) return std::min(row.token, table->rows - 1);
-    return by == Lookup::kToken ? row.token : row.position;
+    if (by == Lookup::kToken) return row.token;
+    const Span& span = *row.span;
+    return span.given.places ? span.given.places[3 * (row.position - span.start)]
+                             : row.position - span.lag;
   };
   return make_op([=](const Step& step) {
     for (const Row& row : step.rows) {

@@ -33,9 +33,11 @@ const RowSet& parent_rows(const Buffer& x) {
 OpPtr output_rows(BufferPtr x, BufferPtr out) {
   require(x->width() == out->width(), "widths differ");
   return make_op([=](const Step& step) {
-    const bool done = &x->row_set() == &step.outputs;
-    require(done || &x->row_set() == &step.all, "the rows are not those of the step");
-    out->view(step.outputs, [&](int row) { return x->row(done ? row : step.outputs.origin(row)); });
+    out->view(step.outputs, [&](int row) {
+      const int index = step.index_in(x->row_set(), step.outputs.origin(row));
+      require(index >= 0, "an output is not among the rows");
+      return x->row(index);
+    });
   });
 }
 
@@ -54,6 +56,10 @@ OpPtr watch(BufferPtr x, BufferPtr out) {
     first->run(step), second->run(step);
     out->copy_from(*watched);
   });
+}
+
+OpPtr rows_by_origin(BufferPtr x, bool given, BufferPtr out) {
+  return filter(x, out, [=](const Row& row) { return float(bool(row.given) == given); });
 }
 
 OpPtr adapted_rows(BufferPtr x, int adapter, BufferPtr out) {

@@ -96,16 +96,17 @@ Store::Store(BufferPtr keys, BufferPtr values, std::shared_ptr<PageCache> cache,
 }
 
 void Store::run(const Step& step) {
-  require(&common_rows(*keys_, *values_) == &step.all, "rows differ");
+  const RowSet& set = common_rows(*keys_, *values_);
+  require(&set == &step.all || (set.parent() == &step.all && set.groups() == 1), "rows differ");
   for (const Span& span : step.spans) {
     check_pages(*cache_, expires_ ? span.window_pages : span.pages, span.start, span.end());
   }
   if (step.has_branches) kept_keys_.copy_from(*keys_), kept_values_.copy_from(*values_);
-  const int rows = int(step.rows.size()), runs = divide_up(rows, kRowsPerWrite);
+  const int rows = set.size(), runs = divide_up(rows, kRowsPerWrite);
   step.workers.run(layer_.heads * runs, [&](int task, int) {
     const int head = task / runs, first = task % runs * kRowsPerWrite;
     for (int index = first; index < std::min(rows, first + kRowsPerWrite); index++) {
-      const Row& row = step.rows[index];
+      const Row& row = step.origin(set, index);
       if (!row.span->fork) write(*keys_, *values_, row, index, head, sheet_of(row, head));
     }
   });

@@ -20,7 +20,8 @@ class Store final : public Op {
   // A head of one of the step's rows, into any sheet of keys with its values behind it.
   // Only in a step with branches.
   void write_kept(const Step& step, int row, int head, std::byte* sheet) const {
-    write(kept_keys_, kept_values_, step.rows[row], row, head, sheet);
+    const int index = step.index_in(kept_keys_.row_set(), row);
+    if (index >= 0) write(kept_keys_, kept_values_, step.rows[row], index, head, sheet);
   }
 
  private:

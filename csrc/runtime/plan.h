@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/common.h"
 #include "runtime/memory.h"
 #include "runtime/rows.h"
 #include "runtime/workers.h"
@@ -77,6 +78,12 @@ struct Step {
   // The rows that lead to this one, and itself.
   std::vector<int> path(int row) const;
   const Row& origin(const RowSet& set, int row) const { return rows[set.origin(row)]; }
+  // The reverse, for all rows or a plain selection from them; -1 if it is not among them.
+  int index_in(const RowSet& set, int row) const {
+    if (&set == &all) return row;
+    require(set.parent() == &all && set.groups() == 1, "rows differ");
+    return set.picked_from(row).empty() ? -1 : set.picked_from(row)[0];
+  }
 };
 
 class Op {

@@ -106,7 +106,7 @@ class Ops(Protocol[Rows]):
     """What a forward pass is written in. The reference back end is the definition of each op."""
 
     def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows:
-        """A token that is GIVEN counts as token 0."""
+        """A token that is GIVEN counts as token 0. A position is the first that RoPE would take."""
 
     def given(self, width: int) -> Rows:
         """The values of tokens that are all GIVEN."""
@@ -161,6 +161,9 @@ class Ops(Protocol[Rows]):
     def store(self, keys: Rows, values: Rows, layer: PagedLayer) -> None:
         """The first half of `attend`."""
 
+    def recall(self, q: Rows, layer: PagedLayer, scale: float) -> Rows:
+        """Cross-attention: to the positions before the layer's first, which `attend` never sees."""
+
     def previous(self, fresh: Rows | None, layer: PagedLayer, width: int) -> Rows:
         """Store any fresh vectors in the pages, and give each token that of the one before it."""
 
@@ -178,6 +181,9 @@ class Ops(Protocol[Rows]):
 
     def route(self, x: Rows, logits: Rows, routing: Routing) -> Rows:
         """A row for each token and expert that it chooses, in groups by expert."""
+
+    def rows_by_origin(self, x: Rows, *, given: bool) -> Rows:
+        """Those that are GIVEN, or the others. Rows that attend must be the last of their spans."""
 
     def adapted_rows(self, x: Rows, adapter: int) -> Rows:
         """The rows that use the adapter, each weighted by its scale."""

@@ -162,19 +162,14 @@ class Recorder:
     ) -> Value:
         if fresh:
             self.store(*fresh, layer)
-        cache, index = self._place(layer)
-        sight = self._kernels.Sight(layer.window, layer.causal, layer.first, layer.has_sights)
-        stored = self._stores.get(layer, lambda: None)  # an earlier stage may have done that
         if layer.causal and not layer.window:
             kept = Value(q.width, buffer=self._kernels.Buffer(q.width))
             self._tape.effect(self._kernels.watch, q, kept.buffer)
-            self.watches.append(Watch(layer, index, kept, scale, sinks))
+            self.watches.append(Watch(layer, self._place(layer)[1], kept, scale, sinks))
+        return self._attend(q, layer, scale, sinks)
 
-        def build(queries: Any, out: Any) -> Any:
-            arguments = stored(), cache, index, sight, scale, _values(sinks)
-            return self._kernels.attend(queries, *arguments, out)
-
-        return self._tape.call(build, Value(q.width // layer.key_size * layer.value_size), q)
+    def recall(self, q: Value, layer: PagedLayer, scale: float) -> Value:
+        return self._attend(q, layer, scale, None, end=layer.first)
 
     def store(self, keys: Value, values: Value, layer: PagedLayer) -> None:
         arguments = keys, values, *self._place(layer), layer.expires
@@ -209,6 +204,9 @@ class Recorder:
         )
         return self._select("route", x.width, x, logits, native)
 
+    def rows_by_origin(self, x: Value, *, given: bool) -> Value:
+        return self._select("rows_by_origin", x.width, x, given)
+
     def adapted_rows(self, x: Value, adapter: int) -> Value:
         return self._select("adapted_rows", x.width, x, adapter)
 
@@ -220,6 +218,19 @@ class Recorder:
 
     def join_heads(self, x: Value, heads: int) -> Value:
         return self._call("join_heads", x.width * heads, x)
+
+    def _attend(
+        self, q: Value, layer: PagedLayer, scale: float, sinks: Floats | None, end: int = 0
+    ) -> Value:
+        cache, index = self._place(layer)
+        sight = self._kernels.Sight(layer.window, layer.causal, layer.first, layer.has_sights, end)
+        stored = self._stores.get(layer, lambda: None)  # an earlier stage may have done that
+
+        def build(queries: Any, out: Any) -> Any:
+            arguments = stored(), cache, index, sight, scale, _values(sinks)
+            return self._kernels.attend(queries, *arguments, out)
+
+        return self._tape.call(build, Value(q.width // layer.key_size * layer.value_size), q)
 
     def _place(self, layer: PagedLayer) -> tuple[Any, int]:
         if (size := max(layer.key_size, layer.value_size)) > self._kernels.LARGEST_HEAD:

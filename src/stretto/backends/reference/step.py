@@ -45,6 +45,12 @@ class Tag(NamedTuple):
     group: int = 0
     weight: float = 1.0
 
+    @property
+    def places(self) -> Array:
+        if (given := self.span.given) and given.places is not None:
+            return np.asarray(given.places[self.position - self.span.start])
+        return np.full(3, self.position - self.span.lag)
+
 
 @dataclass
 class Rows:
@@ -89,15 +95,16 @@ class Step:
         self.watched: list[Watched] = []
 
     def embed(self, table: Tensor, by: Lookup = Lookup.TOKEN) -> Rows:
-        def entry(span: Span, position: int) -> int:
+        def entry(tag: Tag) -> int:
+            span, position = tag[:2]
             if by is Lookup.SEGMENT:
                 return int(position >= span.traits.second_segment and table.shape[0] > 1)
             token = max(span.tokens[position - span.start], 0)
             if by is Lookup.NEAREST_TOKEN:
                 return min(token, table.shape[0] - 1)
-            return token if by is Lookup.TOKEN else position
+            return token if by is Lookup.TOKEN else int(tag.places[0])
 
-        return Rows(self.weights(table)[[entry(*tag[:2]) for tag in self.tags]], self.tags)
+        return Rows(self.weights(table)[[*map(entry, self.tags)]], self.tags)
 
     def given(self, width: int) -> Rows:
         return self.inject(Rows(np.zeros((len(self.tags), width), np.float32), self.tags))
@@ -161,11 +168,7 @@ class Step:
 
     def rotate(self, x: Rows, rope: Rope) -> Rows:
         def turned(tag: Tag, row: Array) -> Array:
-            span = tag.span
-            places = np.full(3, tag.position - span.lag)
-            if span.given and span.given.places is not None:
-                places = span.given.places[tag.position - span.start]
-            return formulas.rotate(row, rope, places, stretched=span.traits.stretched)
+            return formulas.rotate(row, rope, tag.places, stretched=tag.span.traits.stretched)
 
         return x.map(x.width, turned)
 
@@ -205,9 +208,17 @@ class Step:
         return q.map(q.width // layer.key_size * layer.value_size, attended)
 
     def store(self, keys: Rows, values: Rows, layer: PagedLayer) -> None:
-        for tag, *pair in zip(self.tags, keys.values, values.values, strict=True):
+        for tag, *pair in zip(keys.tags, keys.values, values.values, strict=True):
             both = np.hstack([part.reshape(layer.heads, -1) for part in pair])
             self._page(layer, *tag[:2])[layer, tag.position % PAGE_TOKENS] = both
+
+    def recall(self, q: Rows, layer: PagedLayer, scale: float) -> Rows:
+        def recalled(tag: Tag, query: Array) -> Array:
+            both = np.stack([self._stored(layer, tag.span, at) for at in range(layer.first)], 1)
+            keys, values = np.split(both, [layer.key_size], axis=-1)
+            return formulas.attend(query * scale, keys, values, None, np.zeros(layer.first))
+
+        return q.map(q.width // layer.key_size * layer.value_size, recalled)
 
     def previous(self, fresh: Rows | None, layer: PagedLayer, width: int) -> Rows:
         for tag, row in zip(self.tags, fresh.values if fresh else (), strict=False):
@@ -263,6 +274,9 @@ class Step:
         experts, weights = formulas.route(logits.values, routing)
         picks = np.ndindex(experts.shape)
         return x.select([(at[0], int(experts[at]), float(weights[at])) for at in picks])
+
+    def rows_by_origin(self, x: Rows, *, given: bool) -> Rows:
+        return x.where(lambda t: (t.span.tokens[t.position - t.span.start] == GIVEN) == given)
 
     def adapted_rows(self, x: Rows, adapter: int) -> Rows:
         def scale(tag: Tag) -> float:
