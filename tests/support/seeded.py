@@ -12,6 +12,7 @@ import numpy as np
 FAMILIES = Path(__file__).parents[1] / "fixtures" / "families"
 HEAD_FOLDERS = FAMILIES.parent / "heads"
 VISION_FOLDERS = FAMILIES.parent / "vision"
+WHISPER_FOLDER = FAMILIES.parent / "whisper"
 
 
 def write_head(name, folder):
@@ -28,6 +29,20 @@ def write_weights(name, folder):
 
 def write_vision(name, folder):
     return _write(folder, VISION_FOLDERS / name)
+
+
+def write_whisper(folder):
+    return _write(folder, WHISPER_FOLDER)
+
+
+def seeded_speech(seconds, seed=0):
+    """Not speech, but as changeable: bursts of a buzz that glides, over faint noise. At 16 kHz."""
+    rng, times = np.random.RandomState(seed), np.arange(round(seconds * 16000)) / 16000
+    pitch = 150 + 60 * np.sin(2 * np.pi * times * rng.uniform(0.3, 1) + seed)
+    phase = 2 * np.pi * pitch.cumsum() / 16000
+    buzz = sum(rng.uniform(0, 1) * np.sin(k * phase) / k for k in range(1, 30))
+    bursts = np.maximum(np.sin(2 * np.pi * 1.7 * times), 0)
+    return (0.2 * buzz * bursts + rng.normal(0, 0.002, len(times))).astype(np.float32)
 
 
 def seeded_pixels(shape):

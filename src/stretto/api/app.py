@@ -12,14 +12,19 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stretto import hearing
 from stretto.api import adapters, embeddings, info, metrics, native, saved_slots, slots, tokens
 from stretto.api.anthropic import routes as anthropic
+from stretto.api.audio import transcriptions, voices_only
+from stretto.api.audio.realtime import route as realtime
+from stretto.api.audio.speech import SpeechEndpoint
 from stretto.api.call import Call, Memory
 from stretto.api.errors import error_response
 from stretto.api.exchange import off_loop, off_loop_in_turn
 from stretto.api.guard import Access, Guard
 from stretto.api.openai import chat, completions
 from stretto.api.responses import routes as responses
+from stretto.api.uploads import form_of
 from stretto.api.wire import (
     LARGEST_BODY,
     LARGEST_BODY_WITH_MEDIA,
@@ -80,13 +85,18 @@ _QUEUED: dict[str, Handler] = {
     "[/v1]/rerank": embeddings.rerank,
     "[/v1]/reranking": embeddings.rerank,
 }
+_UPLOADS: dict[str, Handler] = {
+    "[/v1]/audio/transcriptions": transcriptions.transcribe,
+    "[/v1]/audio/translations": transcriptions.translate,
+}
 
 
 def create_app(access: Access) -> Starlette:
-    """Every route answers 503 until `app.state.service` is set."""
+    """Every route answers 503 until `app.state.service` or `app.state.voices` is set."""
     memory, queue = Memory(), _Queue()
     tables = (
         ("POST", _QUEUED, queue),
+        ("POST", _UPLOADS, queue),
         ("POST", _POST, None),
         ("GET", _GET, None),
         ("DELETE", _DELETE, None),
@@ -97,12 +107,16 @@ def create_app(access: Access) -> Starlette:
         for path, handler in table.items()
         for spelling in {path.replace("[/v1]", prefix) for prefix in ("", "/v1")}
     ]
+    speech = SpeechEndpoint()
+    routes += [Route(f"{prefix}/audio/speech", speech, methods=["POST"]) for prefix in ("", "/v1")]
     middleware = [Middleware(Guard, access)]
     handled = (StrettoError, HTTPException, ClientDisconnect, Exception)
     app = Starlette(
-        routes=routes, middleware=middleware, exception_handlers=dict.fromkeys(handled, _on_error)
+        routes=[*routes, *realtime.routes()],
+        middleware=middleware,
+        exception_handlers=dict.fromkeys(handled, _on_error),
     )
-    app.state.service = None
+    app.state.service = app.state.voices = None
     return app
 
 
@@ -131,13 +145,21 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         if (service := request.app.state.service) is None:
-            raise UnavailableError("Loading model")
+            if (voices := request.app.state.voices) is None:
+                raise UnavailableError("Loading model")
+            return await voices_only.answer(voices, self._handler, request)(scope, receive, send)
         parameters = {**request.query_params, **request.path_params}
         call = Call(service, self._memory, scope["tenant"], parameters)
         if request.method != "POST":
             respond = partial(self._handler, call)
             response = await off_loop(respond) if self._handler in _SLOW else respond()
             return await response(scope, receive, send)
+        if self._queue and self._handler in _UPLOADS.values():
+            hearing.transcriber(service)  # refuses before the file is sent
+            with self._queue.place(service):  # first, as it also limits the temporary files
+                async with form_of(request) as form:
+                    response = await off_loop(partial(self._handler, call._replace(body=form)))
+                    return await response(scope, receive, send)
         limit = LARGEST_BODY_WITH_MEDIA if service.media else LARGEST_BODY
         body, encoding = (
             await read_body(request, limit),

@@ -31,7 +31,9 @@ _ANTHROPIC_TYPES = _TYPES | {
     503: "overloaded_error",
 }
 _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded", 500: "server_error"}
-_OPENAI_ROUTE = re.compile(r"/(v1/completions|chat/completions|responses|v1/embeddings)\b")
+_OPENAI_ROUTE = re.compile(
+    r"/(v1/completions|chat/completions|responses|v1/embeddings|audio|realtime)\b"
+)
 
 
 def status_of(error: StrettoError) -> int:

@@ -21,7 +21,7 @@ from stretto.engine.messages import Event, Failed, Finished, Progress, PromptSco
 Update = Progress | PromptScores | Token | Finished
 Frame = Json | bytes  # an event of a stream, or what is sent as it is
 
-_STREAM_HEADERS = [
+STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
@@ -122,7 +122,7 @@ class GenerationResponse:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
                 silence_ends = clock() + patience
 
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
         silence_ends, unfinished = clock() + patience, len(self._requests)
         await write(dialect.opening(), large=self._body.echo)
         while unfinished:

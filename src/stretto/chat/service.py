@@ -34,7 +34,7 @@ class Service:
         self.name = serving.aliases[0] if serving.aliases else model.file.path.name
         self.media: MediaReader | None = None
         marks: tuple[str, ...] = ()
-        if model.encoder:
+        if model.encoder and not model.wiring.encoder:
             bounds = serving.least_image_tokens, serving.most_image_tokens
             processor = processor_for(model.encoder.file, model.file, *bounds)
             policy = MediaPolicy(serving.media_folder, serving.allows_private_media)

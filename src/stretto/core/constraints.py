@@ -62,3 +62,14 @@ class Allowlist:
     keywords: tuple[str, ...] = ()
     tokens: frozenset[int] = frozenset()  # allowed under every rule set
     delay: int = 0  # tokens written before keywords count
+
+
+@dataclass(frozen=True)
+class Dictation:
+    """Whisper's rules for what may come next. Its vocabulary is text, `end`, marks, then times."""
+
+    end: int
+    first_time: int  # the token for 0 s
+    is_timed: bool  # each stretch of text stands between two times
+    suppressed: tuple[int, ...] = ()
+    suppressed_first: tuple[int, ...] = ()  # as the reply's first token

@@ -1,8 +1,16 @@
 """Sizes and progress, as people read them."""
 
+import re
 from typing import NoReturn
 
 from tqdm import tqdm
+
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def without_controls(text: str) -> str:
+    """What a model writes must not steer the terminal."""
+    return _TERMINAL_CONTROLS.sub("", text)
 
 
 def in_units(size: float) -> str:

@@ -51,6 +51,8 @@ class Measurement(NamedTuple):
 def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Measurement]]:
     """The medians, for each workload that fits the context and the pool."""
     assert isinstance(model.backend, CpuBackend)
+    if model.wiring.encoder:
+        raise UnsupportedError("this model only transcribes, and the benchmark measures text")
     if not model.layout.causal:
         raise UnsupportedError("this model writes no text, which is what the benchmark measures")
     probe = model.backend.bandwidth_probe(min(_PROBE_BYTES, available_memory() // 2))

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from stretto.core.errors import (
     ContextExceededError,
@@ -32,7 +32,10 @@ from stretto.engine.messages import (
 from stretto.engine.model import Model
 from stretto.engine.slots import Slots
 from stretto.engine.tiers import Tiers
+from stretto.engine.whisper import ONLY_TRANSCRIBES, check_window
 from stretto.sampling.sampler import banned_tokens
+
+T = TypeVar("T")
 
 _CLOSED = "the model has been closed"
 
@@ -79,6 +82,8 @@ class Engine:
     def check(self, request: Request) -> None:
         if not self._model.layout.causal:
             raise UnsupportedError("this model writes no text; use it to embed or to rerank")
+        if encoder := self._model.wiring.encoder:
+            check_window(request.media, encoder.positions)
         if not request.prompt:
             raise RequestError("prompt", "it is empty")
         if len(request.prompt) > self._model.longest_prompt:
@@ -101,6 +106,8 @@ class Engine:
             raise ContextExceededError(length, room + 1, remedy=remedy)
 
     def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
+        if self._model.wiring.encoder:
+            raise UnsupportedError(ONLY_TRANSCRIBES)
         if not request.prompt:
             raise RequestError(field, "it is empty")
         if len(request.prompt) > self._model.context:
@@ -127,6 +134,19 @@ class Engine:
         """Like `submit`. The sink is called once, unless the function returned cancels it."""
         self.check_embedding(request)
         return self._start(Embedding(request, sink, self._model, turn))
+
+    def between_steps(self, work: Callable[[], T]) -> Future[T]:
+        """For short work that needs the back end, which only the engine's thread may use."""
+        done: Future[T] = Future()
+
+        def carry_out() -> None:
+            try:
+                done.set_result(work())
+            except Exception as error:
+                done.set_exception(error)
+
+        self._send(carry_out, done.set_exception)
+        return done
 
     def expect_close(self) -> None:
         """From now on the cache is saved at once, even if that slows the steps."""

@@ -5,6 +5,7 @@ import time
 import uuid
 from typing import Literal
 
+from stretto.backends.ops import Floats
 from stretto.core.batch import NEVER, Candidates
 from stretto.core.drafting import DEEPEST_DRAFT
 from stretto.core.errors import ModelError
@@ -95,10 +96,12 @@ class Generation:
         self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
         self._started, self._first_token = request.started, 0.0
         self.drafted = self.accepted = 0
+        self.hidden: Floats | None = None  # of the latest output row, if the request wants it
         known = self._history, len(request.prompt), tenant, request.drafting, request.sampling
         self.writer = Writer(Reply(*known, self._picker.forced_tokens))
         n_max = request.drafting.limits.n_max if request.drafting.stages is None else None
-        self._deepest = 0 if request.drafting.stages == () else min(n_max or NEVER, DEEPEST_DRAFT)
+        is_drafted = request.drafting.stages != () and not request.reports_hidden
+        self._deepest = min(n_max or NEVER, DEEPEST_DRAFT) if is_drafted else 0
 
     def restart(self) -> None:
         """Sets the sequence's tokens and traits. The cache knows best from where it can go on."""
@@ -231,9 +234,8 @@ class Generation:
         if request.most_seconds and usage.reply_seconds > request.most_seconds and b"\n" in piece:
             reason = reason or "limit"
         text = self._text.feed(piece, last=reason is not None, shielded=shielded)
-        self.sink(
-            Token(pick.token, text, pick.logprob, pick.alternatives, usage, request.after_chain)
-        )
+        odds = pick.logprob, pick.alternatives
+        self.sink(Token(pick.token, text, *odds, usage, request.after_chain, self.hidden))
         if self._text.stopped_by:
             return Finished("stop", self._text.stopped_by, usage)
         return Finished(reason, "", usage) if reason else None

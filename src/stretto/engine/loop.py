@@ -165,6 +165,8 @@ class StepLoop:
                         kept = self._verify(job, item, rows, first_row, first_token)
                     else:
                         self.scheduler.commit(item)
+                        if job.request.reports_hidden and span.outputs:
+                            [job.hidden] = self._backend.hidden(first_output + span.outputs - 1, 1)
                         self._advance(job, span, rows, first_row + span.outputs)
                 else:
                     self.scheduler.commit(item)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from stretto.backends.ops import Floats
 from stretto.core.batch import Traits
-from stretto.core.constraints import Allowlist, Bans, Grammar, Reasoning
+from stretto.core.constraints import Allowlist, Bans, Dictation, Grammar, Reasoning
 from stretto.core.drafting import DraftOptions
 from stretto.core.errors import StrettoError
 from stretto.core.media import Placed
@@ -53,8 +53,10 @@ class Request:
     reports_progress: bool = False
     scores_prompt: bool = False  # reports the log-probabilities of the prompt's own tokens
     after_chain: bool = False  # probabilities are reported as the samplers leave them
+    reports_hidden: bool = False  # each token comes with its `hidden`; not with `bans`
     bans: Bans | None = None
     allowlist: Allowlist | None = None
+    dictation: Dictation | None = None
     least_indent: int = 0  # a line with fewer leading blanks ends the reply
     most_seconds: float | None = None  # after which the next newline ends the reply
     keep: int = 0  # the first tokens, which a context shift spares; -1 is the prompt
@@ -103,6 +105,7 @@ class Token(NamedTuple):
     alternatives: list[tuple[int, float]]
     usage: Usage
     after_chain: bool = False  # the log-probabilities are the samplers', not the model's
+    hidden: Floats | None = None  # the state that predicted it
 
 
 class Finished(NamedTuple):

@@ -14,7 +14,7 @@ from stretto.backends.cpu import head_start
 from stretto.backends.cpu.backend import CpuBackend, layout_of
 from stretto.backends.ops import Backend
 from stretto.cache.page_file import PageFile
-from stretto.core.batch import Batch, Capacity, Layout, Span, Traits
+from stretto.core.batch import Batch, Capacity, Layout, Span, Traits, pages_for
 from stretto.core.display import in_units, progress_bar
 from stretto.core.drafting import DraftOptions, DraftSettings
 from stretto.core.errors import ModelError, RequestError
@@ -29,6 +29,7 @@ from stretto.engine.lossy.residence import fit_in_file, paging_for
 from stretto.engine.lossy.view import LONGEST_QUESTION, Paging
 from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
+from stretto.engine.whisper import settings_for_windows
 from stretto.models import Wiring, build_network
 from stretto.models.blocks.rope import short_context
 from stretto.models.lora import Adapter
@@ -137,6 +138,10 @@ def open_network(path: Path, settings: EngineSettings) -> Wiring:
 
 def load_model(path: Path, settings: EngineSettings) -> Model:
     wiring = open_network(path, settings)
+    if wiring.encoder:
+        layout, context = layout_of(wiring, settings), wiring.source.trained_context
+        settings = settings_for_windows(settings, layout, context)
+        wiring = open_network(path, settings)
     source, file = wiring.source, wiring.source.file
     pooling = chosen_pooling(wiring, settings.pooling)
     encoder = None
@@ -159,7 +164,8 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         backend, tokenizer = _build_together(wiring, encoder, experts, settings)
         paging = paging_for(backend.layout, settings, source.context, room)
         context, capacity, page_file = _allocate(backend, settings, paging, source.context, room)
-        sound = _trial_step(backend, backend.layout)
+        first = wiring.encoder.positions if wiring.encoder else 0
+        sound = _trial_step(backend, backend.layout, first)
     except MemoryError:
         raise ModelError(
             f"the system refused the memory for {path.name}; "
@@ -185,7 +191,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
         short_context(source),
         pooling,
         backend.numerics(),
-        encoder,
+        encoder or wiring.encoder,
         experts,
         paging,
         page_file,
@@ -240,15 +246,16 @@ def _build_together(
         try:
             shelved = experts.placement if experts else None, wiring.source.file.stamps
             backend = CpuBackend(wiring, settings, progress.update, wiring.drafter, *shelved)
-            if encoder:
-                encoder.load(backend.stage)
+            if any_encoder := encoder or wiring.encoder:
+                any_encoder.load(backend.stage)
             return backend, building.result()
         finally:
             del building  # its error refers to this frame, and the cycle would keep the weights
 
 
-def _trial_step(backend: Backend, layout: Layout) -> bool:
+def _trial_step(backend: Backend, layout: Layout, position: int) -> bool:
     """Finds broken weights now, and spares the first request its page faults."""
-    span = Span([0], 0, [0], 1, [0], new_state=0, traits=Traits(embeds=not layout.causal))
+    pages, traits = list(range(pages_for(position + 1))), Traits(embeds=not layout.causal)
+    span = Span([0], position, pages, 1, [0], new_state=0, traits=traits, lag=position)
     totals = [row.log_total for row in backend.run(Batch([span]))]
     return all(map(math.isfinite, totals)) and bool(np.isfinite(backend.hidden(0, 1)).all())

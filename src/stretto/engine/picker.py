@@ -12,6 +12,7 @@ from stretto.core.errors import RequestError
 from stretto.engine.messages import Request
 from stretto.sampling import noise
 from stretto.sampling.allowlist import Scripts, Stage
+from stretto.sampling.dictation import apply_rules
 from stretto.sampling.grammar import Mask
 from stretto.sampling.guide import Guide, Move, Place
 from stretto.sampling.sampler import Choice, Feedback, Sampler
@@ -47,7 +48,7 @@ class Picker:
         self._guide = Guide(request.grammar, request.reasoning, tokenizer) if is_guided else None
         self._scripts = Scripts(request.allowlist, tokenizer) if request.allowlist else None
         self._reports_chain = request.after_chain and request.top_logprobs is not None
-        self.draw = None if self._reports_chain else self._sampler.draw
+        self.draw = None if self._reports_chain or request.dictation else self._sampler.draw
         self._is_plain = not (is_guided or request.allowlist or request.bans)
         self.was_forced = False
         # By position in the sequence: what bans have added to logits, and how often they struck
@@ -121,6 +122,8 @@ class Picker:
         if self._scripts and (biases := self._scripts.biases(self._stage)) is not None:
             logits[: len(biases)] += biases
             logits[len(biases) :] = -math.inf
+        if rules := self._request.dictation:
+            apply_rules(rules, logits, history[len(self._request.prompt) :])
         for token, bias in self._penalties.get(len(history), {}).items():
             logits[token] += bias
         alive = Survivors.of(logits, None if mask is None else np.flatnonzero(mask))

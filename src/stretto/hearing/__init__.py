@@ -4,14 +4,21 @@ from collections.abc import Callable, Iterable, Iterator
 
 from stretto.chat.service import Service
 from stretto.core.errors import UnsupportedError
-from stretto.hearing.transcript import Heard, Sink, Stop, Task, Utterance
+from stretto.core.stop import Stop
+from stretto.hearing.transcript import Heard, Sink, Task, Utterance
 from stretto.media.audio.spectrogram import Samples
+
+LONGEST_FILE = 24 * 3600  # seconds
 
 Transcriber = Callable[[Service, Iterable[Samples], Task, Stop], Iterator[Heard]]
 
 
 def transcriber(service: Service) -> Transcriber:
     """Raises UnsupportedError if the model cannot hear."""
+    if service.model.wiring.encoder:
+        from stretto.hearing import whisper
+
+        return whisper.transcribe
     raise UnsupportedError(
         "this model does not hear; serve Whisper, or a chat model with an audio projector"
     )
@@ -27,4 +34,4 @@ def transcribe(
 def utterance(service: Service, task: Task, sink: Sink) -> Utterance:
     from stretto.hearing.repeated import Repeated
 
-    return Repeated(service, task, sink)
+    return Repeated(lambda blocks, stop: transcribe(service, blocks, task, stop), sink)

@@ -1,8 +1,6 @@
 """What a transcription is asked, and what it gives: plain data, whichever model hears."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -73,37 +71,3 @@ class Utterance(Protocol):
 
     def cancel(self) -> None:
         """The sink may be told nothing more."""
-
-
-class StoppedError(StrettoError):
-    """Ends the iteration of a transcription that nobody waits for any more."""
-
-
-class Stop:
-    """Lets any thread end a transcription."""
-
-    def __init__(self) -> None:
-        self._lock, self.is_set = threading.Lock(), False
-        self._actions: list[Callable[[], None]] = []
-
-    def set(self) -> None:
-        with self._lock:
-            self.is_set = True
-            for action in self._actions:
-                action()
-
-    def check(self) -> None:
-        if self.is_set:
-            raise StoppedError("the transcription was cancelled")
-
-    @contextmanager
-    def waking(self, action: Callable[[], None]) -> Iterator[None]:
-        """The action wakes the thread that waits inside."""
-        with self._lock:
-            self.check()
-            self._actions.append(action)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._actions.remove(action)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from stretto.backends.ops import Network, Ops, Rows
 from stretto.core.errors import ModelError
@@ -18,11 +19,15 @@ from stretto.models.families import (
     llama,
     qwen,
     qwen35,
+    whisper,
 )
 from stretto.models.head import Head
 from stretto.models.lora import Adapter
 from stretto.models.source import Source
 from stretto.weights.model_file import ModelFile
+
+if TYPE_CHECKING:
+    from stretto.models.audio.whisper import WhisperEncoder
 
 FAMILIES: dict[str, Callable[[Source], Network]] = {
     "llama": llama.llama,
@@ -48,6 +53,7 @@ FAMILIES: dict[str, Callable[[Source], Network]] = {
     "bert": bert.Bert,
     "nomic-bert": bert.Bert,
     "gemma-embedding": gemma3.embedding_gemma,
+    "whisper": whisper.Whisper,
 }
 
 
@@ -59,6 +65,11 @@ class Wiring:
     network: Network
     head: Head
     drafter: DraftNetwork | None = None
+
+    @property
+    def encoder(self) -> "WhisperEncoder | None":
+        """If the model's own file has one, every sequence begins with its rows."""
+        return self.network.encoder if isinstance(self.network, whisper.Whisper) else None
 
     @property
     def draft_file(self) -> ModelFile | None:

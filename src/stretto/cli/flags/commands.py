@@ -13,6 +13,7 @@ from stretto.core.settings import OUTPUT_TYPES
 
 _NAMED_MODEL = "(-m PATH | -hf REPO | -mu URL)"
 _JSON = Flag("--json", "json", help="print JSON instead of a table")
+_FORMATS = "text", "srt", "vtt", "json", "verbose_json"
 _REPLIES = TEMPLATES, SAMPLING, LIMITS
 _UNLISTED = PEERS._replace(flags=PEERS.flags + DRAFTING_SPELLINGS)
 _UNMEASURED = tuple(
@@ -32,6 +33,13 @@ _CONVERT = Group("output", (
     Flag("--outfile", "outfile", str, "FILE", "(NAME-TYPE.gguf)"),
     Flag("--mmproj", "writes_projector", help="write the image encoder, not the language model"),
 ))
+_TRANSCRIPT = Group("transcript", (
+    Flag("-l --language", "language", str, "CODE", "such as en (detected)"),
+    Flag("-tr --translate", "translates", help="into English"),
+    Flag("--prompt", "transcript_prompt", str, "TEXT", "what came before, or how names are spelled"),
+    Flag("--format", "response_format", choice(*_FORMATS), "FORMAT",
+         f"{' '.join(_FORMATS)} (text)"),
+))
 _NGRAMS = Group("output", (Flag("--outfile", "outfile", str, "FILE", "(CORPUS.ngrams)"),))
 
 COMMANDS = {command.name: command for command in (
@@ -43,6 +51,9 @@ COMMANDS = {command.name: command for command in (
             (MODEL, _CHAT, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, ADAPTERS, ROPE, LOG,
              _UNLISTED),
             needs=SOURCES),
+    Command("transcribe", "write down what an audio or video file says",
+            f"FILE [{_NAMED_MODEL[1:-1]}]", (_TRANSCRIPT, MODEL, ENGINE, MEDIA, LOG), "audio",
+            ("audio",)),
     Command("bench", "measure a model's speed on this machine", _NAMED_MODEL,
             (MODEL, _BENCH, ENGINE, DRAFTING,
              _UNLISTED._replace(flags=_UNLISTED.flags + _UNMEASURED)), needs=SOURCES),

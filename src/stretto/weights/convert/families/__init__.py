@@ -21,6 +21,7 @@ from stretto.weights.convert.families import (
     qwen,
     qwen35,
     qwen_vl,
+    whisper,
 )
 from stretto.weights.convert.family import Family
 from stretto.weights.convert.files import Json, head_kind
@@ -54,6 +55,7 @@ _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "bert": bert.BERT,
     "xlm-roberta": bert.XLM_ROBERTA,
     "nomic_bert": nomic_bert.NOMIC_BERT,
+    "whisper": whisper.WHISPER,
 }
 HEADS: dict[str, Family[Any]] = {"eagle3": eagle3.EAGLE3, "dflash": dflash.DFLASH}
 # Families of one architecture share their layout and their usual type.
