@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stretto.chat.attachments import Prepared
-from stretto.chat.habits import Entry, Habits
+from stretto.chat.habits import Entry, Habits, empty_part
 from stretto.core.errors import RequestError
 
 
@@ -58,7 +58,7 @@ class Enclosures:
             if isinstance(piece, str):
                 parts.append({"type": "text", "text": piece})
             elif form := forms[piece]:
-                parts.append({"type": form.type})
+                parts.append(empty_part(form.type))
                 expected[form.mark].append(piece)
         return entry | {"content": parts}
 

@@ -60,13 +60,18 @@ class MediaPart(NamedTuple):
     mark: str  # what the template prints for it
 
 
+def empty_part(type_: str) -> Entry:
+    """Qwen2-Audio's template looks for the key, and not at the type."""
+    return {"type": type_, "audio": ""} if type_ == "audio" else {"type": type_}
+
+
 class Habits:
     """Each is found when a conversation first needs it, since a template may be slow."""
 
     def __init__(
         self, template: ChatTemplate, marks: Iterable[str] = (), *, with_tools: bool
     ) -> None:
-        """`marks` are what the family's templates print for an image or a video."""
+        """`marks` are what the family's templates print for a medium."""
         self.template, self._with_tools, self.marks = template, with_tools, any_of(marks)
         self._media_parts: dict[tuple[str, str], MediaPart | None] = {}
 
@@ -179,7 +184,7 @@ class Habits:
         return self._shows([user(_A), {"role": role, "content": _B}, user(_C)], _A, _B, _C)
 
     def media_part(self, role: str, kind: str) -> MediaPart | None:
-        """How a message of that role can hold a medium. A video may pass for an image."""
+        """How a message of that role can hold a medium. Any may pass for an image."""
         key = role if role in ("system", "assistant", "tool") else "user", kind
         if key not in self._media_parts:
             self._media_parts[key] = self._media_part(*key) or self._media_part(key[0], "image")
@@ -195,7 +200,7 @@ class Habits:
         usual = Counter(self.marks.findall(self._shown(messages)))
         messages = list(map(with_parts, messages)) if self.wants_parts else messages
         before, after = ({"type": "text", "text": text} for text in (_D, _E))
-        messages[at] |= {"content": [before, {"type": type_}, after]}
+        messages[at] |= {"content": [before, empty_part(type_), after]}
         rendered = self._render(messages, self._tools)
         added = list((Counter(self.marks.findall(rendered)) - usual).elements())
         is_whole = _D in rendered and _E in rendered

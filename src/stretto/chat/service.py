@@ -22,7 +22,7 @@ from stretto.core.settings import EngineSettings
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Request
 from stretto.engine.model import Model, load_model
-from stretto.media.processors import processor_for
+from stretto.media.processors import processors_for
 from stretto.media.sources import MediaPolicy
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ class Service:
         marks: tuple[str, ...] = ()
         if model.encoder and not model.wiring.encoder:
             bounds = serving.least_image_tokens, serving.most_image_tokens
-            processor = processor_for(model.encoder.file, model.file, *bounds)
+            processors = processors_for(model.encoder.file, model.file, *bounds)
             policy = MediaPolicy(serving.media_folder, serving.allows_private_media)
-            self.media, marks = MediaReader(processor, policy, model.context), processor.marks
+            self.media, marks = MediaReader(processors, policy, model.context), processors.marks
         self.prompts = Prompts(model, marks)
         self.chat = Chat(model, self.prompts, serving.chat, self.media)
         self.adapters = Adapters(model)
@@ -105,7 +105,7 @@ def _note_modes_that_are_off(model: Model, default: Request) -> None:
     if layout.movable and model.paging:
         reason = "it cannot be combined with --kvflash"
     elif layout.movable and model.encoder:
-        reason = "a projector is loaded, and images cannot be shifted; --no-mmproj leaves it out"
+        reason = "a projector is loaded, and media cannot be shifted; --no-mmproj leaves it out"
     elif layout.movable:
         reason = "it cannot be combined with self-extend"
     else:

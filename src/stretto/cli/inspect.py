@@ -107,13 +107,13 @@ def _formats_line(report: dict[str, Any]) -> str:
 
 def _projector_report(file: ModelFile) -> dict[str, Any]:
     """Whether it fits a model shows only beside that model."""
+    from stretto.media.processors import AUDIO_FAMILIES, has_vision
     from stretto.models.vision import PROJECTORS
 
-    kind = file.get("clip.projector_type", str, "") or file.get(
-        "clip.vision.projector_type",
-        str,
-        "mlp" if "clip.has_llava_projector" in file.metadata else "unnamed",
-    )
+    named = (file.get(f"clip.{part}projector_type", str, "") for part in ("", "vision.", "audio."))
+    oldest = "mlp" if "clip.has_llava_projector" in file.metadata else "unnamed"
+    kinds = list(dict.fromkeys(filter(None, named))) or [oldest]
+    section = "vision" if has_vision(file) else "audio"
     keys = {
         "blocks": "block_count",
         "width": "embedding_length",
@@ -122,10 +122,10 @@ def _projector_report(file: ModelFile) -> dict[str, Any]:
     return {
         "path": str(file.path),
         "family": "clip",
-        "projector": kind,
-        "supported": kind in PROJECTORS,
+        "projector": " and ".join(kinds),
+        "supported": kinds[0] in PROJECTORS or kinds[0] in AUDIO_FAMILIES,
         "parameters": file.parameters,
-        **{name: file.get(f"clip.vision.{key}", int, 0) for name, key in keys.items()},
+        **{name: file.get(f"clip.{section}.{key}", int, 0) for name, key in keys.items()},
         "quantization": file.quantization,
         "formats": _formats(file),
     }
@@ -137,5 +137,6 @@ def _projector_lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "projector", f"{report['projector']}; {use}"
     if report["blocks"]:
         network = "{parameters:,} parameters in {blocks} blocks of width {width}"
-        yield "network", f"{network}, on patches of {{patch_size}} pixels".format(**report)
+        network += ", on patches of {patch_size} pixels" if report["patch_size"] else ""
+        yield "network", network.format(**report)
     yield "formats", _formats_line(report)

@@ -16,7 +16,7 @@ from stretto.engine.sequence import Sequence
 from stretto.engine.status import Totals
 
 if TYPE_CHECKING:
-    from stretto.models.vision import Encoder
+    from stretto.models.encoders import Encoder
 
 _MOST_MIB = 256
 _LEAST_SLICE = 0.025  # seconds

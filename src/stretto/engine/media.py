@@ -96,7 +96,7 @@ class Media:
 def as_text(tokens: Iterable[int], decode: Callable[[list[int]], str]) -> str:
     """For people to read."""
     groups = groupby(tokens, lambda token: token < 0)
-    return "".join("[image]" if are_keys else decode(list(own)) for are_keys, own in groups)
+    return "".join("[media]" if are_keys else decode(list(own)) for are_keys, own in groups)
 
 
 def _keys(run: Run) -> list[int]:

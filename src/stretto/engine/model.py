@@ -38,7 +38,7 @@ from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from stretto.models.vision import Encoder
+    from stretto.models.encoders import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Model:
         end = 0
         for start, run in media:
             if not self.encoder:
-                raise ValueError("it has images, and the server has no projector (--mmproj)")
+                raise ValueError("it has media, and the server has no projector (--mmproj)")
             fits = end <= start and 0 < run.length <= length - start
             if not (fits and all(0 <= number < 2**24 for number in run[1:])):
                 raise ValueError("an image lies outside it")
@@ -146,9 +146,9 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     pooling = chosen_pooling(wiring, settings.pooling)
     encoder = None
     if settings.projector:
-        from stretto.models.vision import open_encoder  # most launches need none
+        from stretto.models.encoders import Encoders  # most launches need none
 
-        encoder = open_encoder(ModelFile.open(Path(settings.projector)), source)
+        encoder = Encoders(ModelFile.open(Path(settings.projector)), source)
     scorer = _open_scorer(settings)
     available = head_start.stop() + available_memory()
     size, room = wiring.size + (encoder.file.size if encoder else 0), available - WORKING_MEMORY

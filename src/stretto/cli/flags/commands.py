@@ -31,7 +31,7 @@ _CONVERT = Group("output", (
     Flag("--outtype", "outtype", choice(*OUTPUT_TYPES), "TYPE",
          f"{' '.join(OUTPUT_TYPES)} (q8_0; for encoders, f16)"),
     Flag("--outfile", "outfile", str, "FILE", "(NAME-TYPE.gguf)"),
-    Flag("--mmproj", "writes_projector", help="write the image encoder, not the language model"),
+    Flag("--mmproj", "writes_projector", help="write the projector, not the language model"),
 ))
 _TRANSCRIPT = Group("transcript", (
     Flag("-l --language", "language", str, "CODE", "such as en (detected)"),

@@ -79,7 +79,7 @@ ENGINE = Group("engine", (
          notice="weights are always copied into memory", harmless="auto|none|.*mlock"),
 ))
 
-MEDIA = Group("images and video", (
+MEDIA = Group("images, video and audio", (
     Flag("-mm --mmproj", "mmproj", str, "FILE", "the projector (a repository's or folder's own)",
          "*"),
     Flag("-mmu --mmproj-url", "mmproj_url", str, "URL", env="*"),
