@@ -1,6 +1,6 @@
 """The contracts between model families, back ends and the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar
@@ -204,8 +204,9 @@ class Network(Protocol):
         """The logits of the predicting rows."""
 
 
-# Runs a network on one span, and gives all rows of its result. Not during a step.
-Stage = Callable[[Span], Floats]
+class Stage(Protocol):
+    def __call__(self, *spans: Span) -> Floats:
+        """Runs a network, and gives all rows of its result. Not during a step."""
 
 
 class Backend(Protocol):
@@ -226,8 +227,11 @@ class Backend(Protocol):
     def stores(self) -> Stores | None:
         """After `allocate`; None if its memory is not plain bytes. Any thread may use them."""
 
-    def stage(self, network: Network) -> Stage:
-        """Of an encoder. All stages share pages of their own, numbered from 0, in any number."""
+    def stage(self, network: Network, window_pages: int = 0) -> Stage:
+        """Of an encoder. All stages share pages of their own, numbered from 0, in any number.
+
+        Window pages keep their contents from run to run, so their number must be known.
+        """
 
     def move(self, move: Move) -> None:
         """Between steps, and only if the layout is movable."""

@@ -6,9 +6,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from stretto.backends.ops import Floats
 from stretto.core.errors import (
     ContextExceededError,
     RequestError,
@@ -19,7 +21,9 @@ from stretto.core.errors import (
 )
 from stretto.engine.chores import Chore
 from stretto.engine.embedding import Embedding
+from stretto.engine.feed import Feed
 from stretto.engine.generation import Generation
+from stretto.engine.listening import PATIENCE
 from stretto.engine.loop import Job, StepLoop
 from stretto.engine.lossy.compression import Compressor
 from stretto.engine.messages import (
@@ -45,6 +49,13 @@ class Ticket(NamedTuple):
 
     cancel: Callable[[], None]
     end_reasoning: Callable[[], object]
+
+
+class Intake(NamedTuple):
+    """A request that needs sound for each of its positions. Any thread may use it."""
+
+    cancel: Callable[[], None]
+    add: Callable[[Floats], None]  # by position, frame and band
 
 
 class Engine:
@@ -82,6 +93,8 @@ class Engine:
     def check(self, request: Request) -> None:
         if not self._model.layout.causal:
             raise UnsupportedError("this model writes no text; use it to embed or to rerank")
+        if self._model.wiring.listener:
+            raise UnsupportedError(ONLY_TRANSCRIBES)
         if encoder := self._model.wiring.encoder:
             check_window(request.media, encoder.positions)
         if not request.prompt:
@@ -106,7 +119,7 @@ class Engine:
             raise ContextExceededError(length, room + 1, remedy=remedy)
 
     def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
-        if self._model.wiring.encoder:
+        if self._model.wiring.encoder or self._model.wiring.listener:
             raise UnsupportedError(ONLY_TRANSCRIBES)
         if not request.prompt:
             raise RequestError(field, "it is empty")
@@ -127,6 +140,17 @@ class Engine:
                 return self._compress_first(self.compressor, request, sink, turn)
             request = self.compressor.without(request, plan.dropped)
         return self._generate(request, sink, turn)
+
+    def listen(self, request: Request, sink: Sink) -> Intake:
+        """Like `submit`, for a model with a listener. It may end early, to make room for others."""
+        assert self._model.wiring.listener
+        # Its tokens alone do not determine its state, so it must stay out of the cache.
+        generation = Generation(replace(request, cache_prompt=False), sink, self._model)
+        feed = generation.sequence.feed = Feed(self._model.wiring.listener.inputs)
+        supply = partial(self._loop.supply, feed)
+        return Intake(
+            self._start(generation), lambda frames: self._mailbox.put(partial(supply, frames))
+        )
 
     def embed(
         self, request: EmbeddingRequest, sink: EmbeddingSink, turn: int = 0
@@ -241,7 +265,11 @@ class Engine:
                 self._tiers.settle(busy=False)
                 if self._model.experts:
                     self._model.experts.save()
-            if (message := self._mailbox.get()) is None:
+            try:  # at rest, sequences wait only if those that run have no sound
+                message = self._mailbox.get(timeout=PATIENCE if self._scheduler.waiting else None)
+            except queue.Empty:
+                return True
+            if message is None:
                 return False
             message()
         return True

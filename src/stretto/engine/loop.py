@@ -4,13 +4,16 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from stretto.backends.ops import Floats
 from stretto.core.batch import Batch, Candidates, Copies, Span
 from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.chores import Chores
 from stretto.engine.embedding import Embedding
 from stretto.engine.encodings import Encodings
 from stretto.engine.errand import Errand
+from stretto.engine.feed import Feed
 from stretto.engine.generation import Generation
+from stretto.engine.listening import Listening
 from stretto.engine.lossy.pager import Pager
 from stretto.engine.lossy.scorer import Scorer
 from stretto.engine.lossy.view import View
@@ -43,6 +46,10 @@ class StepLoop:
         self._encodings = model.encoder and Encodings(
             model.encoder, model.settings, self.status.totals
         )
+        self._listening = model.wiring.listener and Listening(
+            model.wiring.listener, self.scheduler, self._interrupt, self._fail_sequence
+        )
+        self._awaits_sound = False  # no step can do anything until a message comes
         self.chores, self._paging = Chores(), model.paging
         self.scorer = Scorer(model.scorer, model.tokenizer) if model.scorer else None
         self._pager = model.paging and Pager(model, tiers.pool, self.chores, self.scorer)
@@ -52,10 +59,10 @@ class StepLoop:
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs or self.chores)
+        return bool((self._jobs and not self._awaits_sound) or self.chores)
 
     def add(self, job: Job) -> None:
-        self._jobs[sequence := job.sequence] = job
+        self._jobs[sequence := job.sequence], self._awaits_sound = job, False
         if isinstance(job, Generation):
             sequence.preferred_slots = self.status.slots_for(job.request.tenant, sequence.tokens)
             if job.request.reports_progress or job.request.scores_prompt:
@@ -63,6 +70,10 @@ class StepLoop:
         elif isinstance(job, Errand) and self._paging:
             sequence.view = View(self._paging, len(sequence.tokens))
         self.scheduler.add(sequence)
+
+    def supply(self, feed: Feed, frames: Floats) -> None:
+        feed.add(frames)
+        self._awaits_sound = False
 
     def when_idle(self, slot: int, action: Callable[[], None]) -> None:
         """As soon as the first request that has that slot, or waits for it, has ended."""
@@ -74,7 +85,7 @@ class StepLoop:
     def cancel(self, job: Job) -> None:
         if not self._jobs.pop(sequence := job.sequence, None):
             return
-        lease = sequence.lease
+        lease, self._awaits_sound = sequence.lease, False
         if isinstance(job, Generation):
             self._readings.pop(sequence, None)
             self.status.end(job)
@@ -117,6 +128,8 @@ class StepLoop:
         if self._encodings:
             for sequence, error in self._encodings.advance(self.scheduler.running, seconds):
                 self._fail_sequence(sequence, error)
+        if self._listening:
+            self._awaits_sound = not (self._listening.advance() or work)
 
     def abort(self, error: StrettoError) -> None:
         """Tell every request that the loop has stopped for good."""
@@ -254,6 +267,10 @@ class StepLoop:
         elif isinstance(job, Errand):
             self.cancel(job)
             job.done.set_result(job.computed)
+
+    def _interrupt(self, sequence: Sequence) -> None:
+        if isinstance(job := self._jobs.get(sequence), Generation):
+            self._go_on(job, Finished("limit", "", job.usage()))
 
     def _fail_sequence(self, sequence: Sequence, error: Exception) -> None:
         if job := self._jobs.get(sequence):

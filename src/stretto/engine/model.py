@@ -153,6 +153,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     available = head_start.stop() + available_memory()
     size, room = wiring.size + (encoder.file.size if encoder else 0), available - WORKING_MEMORY
     room -= scorer[0].stat().st_size if scorer else 0
+    room -= wiring.listener.stream_bytes * settings.parallel if wiring.listener else 0
     experts = placed_experts(source, settings, size, room)
     room -= experts.size if experts else size
     if room <= 0:
@@ -248,6 +249,8 @@ def _build_together(
             backend = CpuBackend(wiring, settings, progress.update, wiring.drafter, *shelved)
             if any_encoder := encoder or wiring.encoder:
                 any_encoder.load(backend.stage)
+            if wiring.listener:
+                wiring.listener.load(backend.stage, settings.parallel)
             return backend, building.result()
         finally:
             del building  # its error refers to this frame, and the cycle would keep the weights

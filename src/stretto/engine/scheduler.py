@@ -177,6 +177,8 @@ class Scheduler:
             end = checkpoints.step_end(lease, end)
         if media:
             end = media.step_end(start, end)
+        if feed := sequence.feed:
+            end = min(end, feed.encoded.stop)
         if checkpoints:
             checkpoints.prepare(lease, end)
         span = Span(
@@ -191,4 +193,5 @@ class Scheduler:
             lag,
         )
         span = view.applied(span) if view else span
+        span = feed.filled(span) if feed else span
         return Work(sequence, media.filled(span) if media else span)

@@ -8,6 +8,7 @@ from stretto.cache.lease import Lease
 from stretto.cache.pool import Pool, Prefix
 from stretto.cache.tree import Scope, Tokens
 from stretto.core.batch import Traits
+from stretto.engine.feed import Feed
 from stretto.engine.lossy.view import View
 from stretto.engine.media import Media
 
@@ -48,6 +49,7 @@ class Sequence:
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
     spare: int = 0  # how many of the last tokens are not to be computed
     media: Media | None = None
+    feed: Feed | None = None
     view: View | None = None  # under context paging
 
     place: tuple[int, int] = (0, 0)  # in the queue
@@ -67,6 +69,8 @@ class Sequence:
     def is_ready(self) -> bool:
         """For a step."""
         if self.media and any(self.media.missing(self.computed, self.computed + 1)):
+            return False
+        if self.feed and self.computed not in self.feed.encoded:
             return False
         return self.pending > 0 and not self.transfer and not self.awaits_scoring
 

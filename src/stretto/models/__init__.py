@@ -19,9 +19,11 @@ from stretto.models.families import (
     llama,
     qwen,
     qwen35,
+    voxtral_realtime,
     whisper,
 )
 from stretto.models.head import Head
+from stretto.models.listener import Listener
 from stretto.models.lora import Adapter
 from stretto.models.source import Source
 from stretto.weights.model_file import ModelFile
@@ -50,6 +52,7 @@ FAMILIES: dict[str, Callable[[Source], Network]] = {
     "laguna": laguna.laguna,
     "deepseek2": deepseek.deepseek,
     "glm4moe": glm4_moe.glm4_moe,
+    "voxtral_realtime": voxtral_realtime.VoxtralRealtime,
     "bert": bert.Bert,
     "nomic-bert": bert.Bert,
     "gemma-embedding": gemma3.embedding_gemma,
@@ -70,6 +73,12 @@ class Wiring:
     def encoder(self) -> "WhisperEncoder | None":
         """If the model's own file has one, every sequence begins with its rows."""
         return self.network.encoder if isinstance(self.network, whisper.Whisper) else None
+
+    @property
+    def listener(self) -> Listener | None:
+        """If each position needs a row of sound."""
+        network = self.network
+        return network.listener if isinstance(network, voxtral_realtime.VoxtralRealtime) else None
 
     @property
     def draft_file(self) -> ModelFile | None:

@@ -69,8 +69,8 @@ class CpuBackend:
             store.allocate(count) if memory is None else store.adopt(memory)
         self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
 
-    def stage(self, network: Network) -> Stage:
-        return self._stages.add(network)
+    def stage(self, network: Network, window_pages: int = 0) -> Stage:
+        return self._stages.add(network, window_pages)
 
     def move(self, move: Move) -> None:
         for layer, index in self._layers.items():

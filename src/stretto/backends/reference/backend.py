@@ -29,8 +29,8 @@ class ReferenceBackend:
     def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
         self._memory = Memory()
 
-    def stage(self, network: Network) -> Stage:
-        return lambda span: network.forward(Step(self._weights, self._staged, [span])).values
+    def stage(self, network: Network, window_pages: int = 0) -> Stage:
+        return lambda *spans: network.forward(Step(self._weights, self._staged, spans)).values
 
     def move(self, move: Move) -> None:
         pages, moved = self._memory.pages, {}

@@ -10,7 +10,7 @@ from stretto.core.errors import ModelError
 
 Json = dict[str, Any]
 
-MODULES, WEIGHTS = "modules.json", "model.safetensors"
+MODULES, WEIGHTS, TEKKEN = "modules.json", "model.safetensors", "tekken.json"
 _INDEX = "model.safetensors.index.json"
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _OPTIONAL = (
@@ -34,13 +34,21 @@ def checkpoint_files(names: Collection[str]) -> list[str]:
     weights = [name for name in weights if "/" not in name]
     if not weights or "config.json" not in names:
         return []
-    small = [name for name in (*_REQUIRED, *_OPTIONAL) if name in names]
+    small = [name for name in (*_required(names), *_OPTIONAL) if name in names]
     return small + sorted(filter(_OF_A_MODULE.fullmatch, names)) + weights
 
 
 def is_complete(folder: Path) -> bool:
-    required = () if is_head(folder) else _REQUIRED
+    required = () if is_head(folder) else _required([path.name for path in folder.iterdir()])
     return all((folder / name).is_file() for name in (*required, *weight_files(folder)))
+
+
+def has_only_tekken(names: Collection[str]) -> bool:
+    return TEKKEN in names and "tokenizer.json" not in names
+
+
+def _required(names: Collection[str]) -> tuple[str, ...]:
+    return ("config.json", TEKKEN) if has_only_tekken(names) else _REQUIRED
 
 
 def is_head(folder: Path) -> bool:

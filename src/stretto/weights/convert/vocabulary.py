@@ -6,7 +6,8 @@ from typing import Any
 from gguf import GGUFValueType, GGUFWriter, Keys, TokenType
 
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.files import Json, read_json, read_text
+from stretto.weights.convert.files import TEKKEN, Json, has_only_tekken, read_json, read_text
+from stretto.weights.convert.tekken import write_tekken
 from stretto.weights.convert.tokenizer_json import TokenizerJson
 from stretto.weights.tokenizer import keys
 from stretto.weights.tokenizer.vocabulary import BYTE_TOKEN, SPACE_MARK, Kind
@@ -22,6 +23,9 @@ _GEMMA4_VISIBLE = {
 
 def write_vocabulary(checkpoint: Checkpoint, writer: GGUFWriter) -> None:
     folder, size = checkpoint.folder, checkpoint.config.vocab_size
+    if has_only_tekken([path.name for path in folder.iterdir()]):
+        write_tekken(folder / TEKKEN, size, writer)
+        return
     tokenizer = TokenizerJson(folder / "tokenizer.json")
     config = read_json(folder / "special_tokens_map.json", required=False)
     config |= read_json(folder / "tokenizer_config.json", required=False)

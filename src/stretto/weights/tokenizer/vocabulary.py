@@ -36,7 +36,7 @@ _USUAL_TOKENS = {
 }
 
 
-def _byte_alphabet() -> dict[str, bytes]:
+def byte_alphabet() -> dict[str, bytes]:
     """Byte-level BPE spells a printable byte as itself, and the others from U+0100 on."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = [byte for byte in range(256) if byte not in printable]
@@ -44,7 +44,7 @@ def _byte_alphabet() -> dict[str, bytes]:
     return {chr(byte): bytes([byte]) for byte in printable} | moved
 
 
-_BYTES = _byte_alphabet()
+_BYTES = byte_alphabet()
 
 
 class Vocabulary:

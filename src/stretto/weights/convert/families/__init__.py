@@ -21,6 +21,7 @@ from stretto.weights.convert.families import (
     qwen,
     qwen35,
     qwen_vl,
+    voxtral_realtime,
     whisper,
 )
 from stretto.weights.convert.family import Family
@@ -52,6 +53,7 @@ _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "deepseek_v2": deepseek.DEEPSEEK_V2,
     "deepseek_v3": deepseek.DEEPSEEK_V3,
     "glm4_moe": glm4_moe.GLM4_MOE,
+    "voxtral_realtime": voxtral_realtime.VOXTRAL_REALTIME,
     "bert": bert.BERT,
     "xlm-roberta": bert.XLM_ROBERTA,
     "nomic_bert": nomic_bert.NOMIC_BERT,
