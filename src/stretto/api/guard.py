@@ -14,6 +14,7 @@ from stretto.api.wire import HttpError
 
 _KEYLESS_PATHS = ("/health", "/v1/health", "/models", "/v1/models")
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
+_KEY_PROTOCOL = "openai-insecure-api-key."  # a page can give a WebSocket no headers
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,21 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             self._access.check_browser(headers)
-            scope["tenant"] = "" if scope["path"] in _KEYLESS_PATHS else self._tenant(headers)
+            is_open, protocols = scope["path"] in _KEYLESS_PATHS, scope.get("subprotocols", [])
+            scope["tenant"] = "" if is_open else self._tenant(headers, protocols)
         except HttpError as error:
             await error_response(error)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    def _tenant(self, headers: Headers) -> str:
+    def _tenant(self, headers: Headers, protocols: list[str]) -> str:
         if not self._access.api_keys:
             return ""
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = [
             bearer.strip() if scheme.lower() == "bearer" else "",
             headers.get("x-api-key", ""),
+            *(each[len(_KEY_PROTOCOL) :] for each in protocols if each.startswith(_KEY_PROTOCOL)),
         ]
         for key in self._access.api_keys:
             if any(hmac.compare_digest(key.encode(), offer.encode("latin-1")) for offer in offered):

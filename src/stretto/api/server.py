@@ -7,7 +7,7 @@ import ssl
 import threading
 import time
 from concurrent.futures import Future
-from typing import Self
+from typing import Any, Self, cast
 
 import uvicorn
 
@@ -19,6 +19,13 @@ from stretto.chat.service import Service
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2  # for the last bytes to reach slow callers
+_LARGEST_MESSAGE = 16 * 2**20
+
+
+def _websocket(**connection: Any) -> asyncio.Protocol:
+    from stretto.api.websocket import Connection  # most servers never see one
+
+    return Connection(**connection)
 
 
 class _QuietServer(uvicorn.Server):
@@ -46,7 +53,10 @@ class HttpServer:
             site.around(self._app, access),
             http="httptools",
             loop="asyncio",
-            ws="none",
+            ws=cast(Any, _websocket),
+            ws_max_size=_LARGEST_MESSAGE,
+            ws_per_message_deflate=False,  # audio hardly shrinks, and inflating has no bound
+            ws_ping_timeout=None,  # the pong of a sender that is held back waits with its audio
             lifespan="off",
             log_config=None,
             access_log=False,

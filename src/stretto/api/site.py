@@ -19,6 +19,8 @@ from stretto.api.wire import HttpError
 
 log = logging.getLogger(__name__)
 
+SHUTDOWN = "websocket.shutdown"  # a message beyond ASGI's: finish what is under way, and close
+
 
 @dataclass(frozen=True)
 class Site:
@@ -33,20 +35,21 @@ class Site:
 
 def _logged(app: ASGIApp) -> ASGIApp:
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
-        started, status = time.perf_counter(), "dropped"
+        started, method = time.perf_counter(), scope.get("method", "WebSocket")
+        status: object = "dropped"
 
         async def sending(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            status = 101 if message["type"] == "websocket.accept" else message.get("status", status)
             await send(message)
 
         try:
             await app(scope, receive, sending)
         finally:
             # Monitors poll all day, and would bury the rest.
-            level = logging.DEBUG if scope["method"] in ("GET", "HEAD", "OPTIONS") else logging.INFO
+            level = logging.DEBUG if method in ("GET", "HEAD", "OPTIONS") else logging.INFO
             path, seconds = quote(scope["path"][:200]), time.perf_counter() - started
-            log.log(level, "%s %s %s in %.2f s", scope["method"], path, status, seconds)
+            log.log(level, "%s %s %s in %.2f s", method, path, status, seconds)
 
     return call
 
@@ -56,6 +59,7 @@ def _impatient(app: ASGIApp, seconds: int) -> ASGIApp:
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         clock, has_body = asyncio.get_running_loop().time, False
+        is_http = scope["type"] == "http"  # a WebSocket's body has no end
 
         async def receiving() -> Message:
             nonlocal has_body
@@ -64,8 +68,9 @@ def _impatient(app: ASGIApp, seconds: int) -> ASGIApp:
             try:
                 message = await asyncio.wait_for(receive(), seconds)
             except TimeoutError:
-                raise HttpError(408, f"the body stalled for {seconds} s; see --timeout") from None
-            has_body = not message.get("more_body")
+                what = "the body stalled" if is_http else "no event came"
+                raise HttpError(408, f"{what} for {seconds} s; see --timeout") from None
+            has_body = is_http and not message.get("more_body")
             return message
 
         async def sending(message: Message) -> None:
@@ -103,7 +108,7 @@ def _for_browsers(app: ASGIApp, access: Access) -> ASGIApp:
             access.check_browser(headers)
         except HttpError as error:
             return await error_response(error)(scope, receive, send)
-        answer = _preflight(headers) if scope["method"] == "OPTIONS" else app
+        answer = _preflight(headers) if scope.get("method") == "OPTIONS" else app
         return await answer(scope, receive, sending if "origin" in headers else send)
 
     return call
@@ -135,6 +140,8 @@ def _mounted(routes: ASGIApp, prefix: str, folder: Path | None) -> ASGIApp:
 
 
 async def _static_file(files: StaticFiles, scope: Scope) -> Response | None:
+    if scope["type"] != "http":
+        return None
     try:
         response = await files.get_response(files.get_path(scope), scope)
     except HTTPException:
