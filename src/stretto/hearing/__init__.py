@@ -19,6 +19,10 @@ def transcriber(service: Service) -> Transcriber:
         from stretto.hearing import whisper
 
         return whisper.transcribe
+    if service.model.wiring.listener:
+        from stretto.hearing import streamed
+
+        return streamed.transcribe
     raise UnsupportedError(
         "this model does not hear; serve Whisper, or a chat model with an audio projector"
     )
@@ -32,6 +36,10 @@ def transcribe(
 
 
 def utterance(service: Service, task: Task, sink: Sink) -> Utterance:
+    if service.model.wiring.listener:
+        from stretto.hearing.streamed import Streamed
+
+        return Streamed(service, task, sink)
     from stretto.hearing.repeated import Repeated
 
     return Repeated(lambda blocks, stop: transcribe(service, blocks, task, stop), sink)

@@ -11,20 +11,27 @@ from stretto.core.batch import Span
 class Stages:
     def __init__(self, kernels: ModuleType, recorder: Recorder, workers: Any) -> None:
         self._kernels, self._recorder, self._workers = kernels, recorder, workers
-        self._allocated = 0
+        self._allocated = self._window_pages = 0
 
-    def add(self, network: Network) -> Stage:
+    def add(self, network: Network, window_pages: int = 0) -> Stage:
         """All must be added before any runs."""
         recorder = self._recorder
         result = network.forward(recorder)
         plan = self._kernels.Plan(self._workers, recorder.finish(result))
         recorder.release(result)
+        self._window_pages = max(self._window_pages, window_pages)
 
-        def run(span: Span) -> Floats:
-            if len(span.pages) > self._allocated:  # at the start of an image, so nothing is lost
-                recorder.pages.allocate(len(span.pages))
-                self._allocated = len(span.pages)
-            plan.run([span], recorder.pages, (), recorder.window_pages, (), None, 0)
-            return result.read(0, len(span.tokens))
+        def run(*spans: Span) -> Floats:
+            self._allocate(max(len(span.pages) for span in spans))
+            plan.run(spans, recorder.pages, (), recorder.window_pages, (), None, 0)
+            return result.read(0, sum(len(span.tokens) for span in spans))
 
         return run
+
+    def _allocate(self, pages: int) -> None:
+        if pages > self._allocated:  # at the start of an image, so nothing is lost
+            self._recorder.pages.allocate(pages)
+            self._allocated = pages
+        if self._window_pages:  # only once, as streams keep theirs
+            self._recorder.window_pages.allocate(self._window_pages)
+            self._window_pages = 0
