@@ -17,7 +17,7 @@ from stretto.media.audio.spectrogram import RATE
 @pytest.mark.parametrize(
     ("drafts", "deltas"),
     [
-        (["I scream", "Ice cream is", "Ice cream is so", "Ice cream is so."], "||Ice cream| is so."),
+        (["I cream", "Ice cream is", "Ice cream is so", "Ice cream is so."], "||Ice cream| is so."),
         (["a b c", "a b c", "a b c"], "|a b| c"),
         (["a b c d", "a b c d", "A B c d e f", "a b b c d e f", "a c d e f"], "|a b c|| d e| f"),
         (["a b c", "a b c d", "", "a"], "|a b||"),

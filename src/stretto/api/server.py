@@ -15,6 +15,7 @@ from stretto.api.app import create_app
 from stretto.api.guard import Access
 from stretto.api.site import Site
 from stretto.chat.service import Service
+from stretto.speaking.voice import Voices
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +74,8 @@ class HttpServer:
         threading.Thread(target=self._run, name="stretto-http", daemon=True).start()
         return self
 
-    def offer(self, service: Service) -> None:
-        self._app.state.service = service
+    def offer(self, service: Service | None, voices: Voices | None = None) -> None:
+        self._app.state.service, self._app.state.voices = service, voices
 
     def wait(self) -> None:
         self._ended.wait()

@@ -44,7 +44,7 @@ class _Door:
             raise HttpError(404, "the only WebSocket is /v1/realtime")
         state = scope["app"].state
         if (service := state.service) is None:
-            if getattr(state, "voices", None):
+            if state.voices is not None:
                 raise UnsupportedError("this server only speaks; to hear, serve Whisper")
             raise UnavailableError("Loading model")
         if self._sessions >= (limit := service.model.settings.parallel + service.serving.max_queue):
