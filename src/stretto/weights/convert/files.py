@@ -13,6 +13,7 @@ Json = dict[str, Any]
 MODULES, WEIGHTS, TEKKEN = "modules.json", "model.safetensors", "tekken.json"
 _INDEX = "model.safetensors.index.json"
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
+VOCODER = "decoder.pth"  # Soprano's
 _OPTIONAL = (
     _INDEX,
     MODULES,
@@ -23,6 +24,7 @@ _OPTIONAL = (
     "preprocessor_config.json",
     "processor_config.json",
     "video_preprocessor_config.json",
+    VOCODER,
     "README.md",  # all that tells Qwen3's reranker from a chat model, besides its name
 )
 _OF_A_MODULE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)")

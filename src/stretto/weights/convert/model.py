@@ -45,7 +45,7 @@ def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
         with new_gguf(target, family.architecture) as writer:
             _write_general(writer, checkpoint, "MXFP4_MOE" if packed else wanted.name)
             write_parameters(writer, parameters)
-            if not family.drafts:
+            if not (family.drafts or gguf.Keys.Tokenizer.LIST in parameters):
                 write_vocabulary(checkpoint, writer)
             write_tensors(writer, tensors, wanted)
 

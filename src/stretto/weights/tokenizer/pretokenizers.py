@@ -97,6 +97,7 @@ _NAMES = {
     _O200K: "gpt-4o llama4 kanana2 talkie",
     _O200K._replace(composes=True): "minimax-m2",
     _LAGUNA: "laguna",
+    _rule(DIGIT, r"\s+|\w+|[^\w\s]+"): "soprano",
     _DEEPSEEK_CODER: "deepseek-coder",
     _DEEPSEEK_V2: "deepseek-llm",
     _DEEPSEEK_V3: "deepseek-v3 hunyuan-dense joyai-llm",
