@@ -34,6 +34,10 @@ def model_path(given: Given) -> Path:
     return locate_on_disk(given["model"])
 
 
+def voice_paths(given: Given) -> list[Path]:
+    return [locate(name, _remote(given)) for name in given.get("voices", ())]
+
+
 def projector_path(given: Given, model: Path, settings: EngineSettings) -> str:
     """Empty if there is none. As in llama-server, `--no-mmproj` overrules one that is named."""
     if not given.get("uses_projector", True):

@@ -2,15 +2,22 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from stretto.api.guard import Access
 from stretto.api.listener import is_loopback, listening, tls_context, url_of
 from stretto.api.server import HttpServer
 from stretto.api.site import Site
+from stretto.backends.cpu import head_start
+from stretto.chat.service import Service
 from stretto.cli.flags.parser import Given
+from stretto.cli.loading import model_path, voice_paths
 from stretto.cli.service import prepare_service
 from stretto.cli.settings import fields_of
+from stretto.cli.voices import load_voices
+from stretto.speaking.voice import Voices
+from stretto.weights.locate_voice import is_piper_voice
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +35,30 @@ def run(given: Given) -> None:
         urls = [url_of(listener, site.prefix, secure=bool(tls)) for listener in listeners]
         access = Access(**fields_of(Access, given), loopback=is_loopback(listeners))
         server = running.enter_context(HttpServer(listeners, access, site, tls))
-        service = load_service()
-        running.callback(service.close)
-        model = service.model
-        log.info("%s: %s, context %d", service.name, model.backend.name, model.context)
+        service, voices = _load(given, load_service, running)
         try:
-            server.offer(service)
+            server.offer(service, voices)
             log.info("listening on %s", " and ".join(urls))
             server.wait()
         except SystemExit:  # SIGTERM; a second one interrupts the draining in turn
-            service.engine.expect_close()
+            if service:
+                service.engine.expect_close()
             server.drain(_DRAIN_SECONDS)
+
+
+def _load(
+    given: Given, load_service: Callable[..., Service], running: ExitStack
+) -> tuple[Service | None, Voices | None]:
+    """At least one of the two."""
+    paths, path, service = voice_paths(given), model_path(given), None
+    if is_piper_voice(path):
+        paths.insert(0, path)
+        head_start.take_arena()  # no weights will go into it
+    else:
+        service = load_service(path)
+        running.callback(service.close)
+        model = service.model
+        log.info("%s: %s, context %d", service.name, model.backend.name, model.context)
+    if voices := load_voices(given, paths, service, running):
+        log.info("voices: %s", ", ".join(voices.names))
+    return service, voices

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 from stretto.chat.named_templates import template_source
@@ -30,7 +31,7 @@ class _AnyVocabulary:
         return [0]
 
 
-def prepare_service(given: Given) -> Callable[[], Service]:
+def prepare_service(given: Given) -> Callable[..., Service]:
     """Checks now what needs no model, since that may take minutes to fetch and load."""
     engine, serving = engine_settings(given), serving_settings(given)
     with _blaming_flags(given):
@@ -39,8 +40,8 @@ def prepare_service(given: Given) -> Callable[[], Service]:
         if serving.chat.template:
             _check_template(template_source(serving.chat.template))
 
-    def load() -> Service:
-        path = model_path(given)
+    def load(path: Path | None = None) -> Service:
+        path = path or model_path(given)
         settings = replace(engine, projector=projector_path(given, path, engine))
         with _blaming_flags(given), long_lived_objects():
             service = Service.load(path, settings, serving)

@@ -19,6 +19,7 @@ from stretto.models.families import (
     llama,
     qwen,
     qwen35,
+    soprano,
     voxtral_realtime,
     whisper,
 )
@@ -53,6 +54,7 @@ FAMILIES: dict[str, Callable[[Source], Network]] = {
     "deepseek2": deepseek.deepseek,
     "glm4moe": glm4_moe.glm4_moe,
     "voxtral_realtime": voxtral_realtime.VoxtralRealtime,
+    "soprano": soprano.soprano,
     "bert": bert.Bert,
     "nomic-bert": bert.Bert,
     "gemma-embedding": gemma3.embedding_gemma,

@@ -15,6 +15,13 @@ from stretto.core.settings import OUTPUT_TYPES
 from stretto.weights import hub
 from stretto.weights.download import download_model, file_name
 from stretto.weights.hub import ONLINE, Remote
+from stretto.weights.locate_voice import (
+    cached_voice,
+    fetch_voice,
+    is_piper_voice,
+    voice_files,
+    voices_among,
+)
 from stretto.weights.model_file import ModelFile, shard_names
 
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
@@ -22,10 +29,10 @@ _NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
 
 
 def is_repository(name: str) -> bool:
-    """For names that may be either: a path wins if it exists, or if it looks like a GGUF."""
+    """For names that may be either: a path wins if it exists, or if it looks like a file."""
     base = name.partition(":")[0]
     return bool(hub.REPOSITORY.fullmatch(base)) and not (
-        base.lower().endswith(".gguf") or Path(base).exists()
+        base.lower().endswith(".gguf") or is_piper_voice(base) or Path(base).exists()
     )
 
 
@@ -131,7 +138,8 @@ def download_path(source: str, name: str) -> Path:
 @explained()
 def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
     """One GGUF of a repository, with its other parts. It overrules a `:QUANT` in the name."""
-    repository, parts = _repository_and_quant(name)[0], shard_names(file)
+    repository = _repository_and_quant(name)[0]
+    parts = voice_files(file) if is_piper_voice(file) else shard_names(file)
     for copy in hub.cached_files(repository):
         if all(part in copy for part in parts):
             return copy[parts[0]]
@@ -150,12 +158,14 @@ def _repository_and_quant(name: str) -> tuple[str, str]:
 
 @explained()
 def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
-    """`OWNER/REPOSITORY[:QUANT]`. What is on this machine is used without asking the Hub."""
+    """`OWNER/REPOSITORY[:QUANT]`, or `:VOICE`. What is on this machine is used without asking."""
     repository, quant = _repository_and_quant(name)
     identity = repository.replace("/", "--")
     if converted := _earlier_conversion(identity, quant.lower()):
         return converted
     if cached := _cached_gguf(repository, quant or _USUAL_QUANTS[0]):
+        return cached
+    if cached := cached_voice(repository, quant):
         return cached
 
     from stretto.weights.convert import usual_type
@@ -174,6 +184,8 @@ def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
         if _choose_gguf(names, "") and not (convertible and checkpoint_files(names)):
             choices = ", ".join(gguf_models(names))
             raise ModelError(f"{repository} has no {quant} file; it has: {choices}")
+        if not checkpoint_files(names) and (voices := voices_among(set(names))):
+            return fetch_voice(repository, voices, quant, remote)
     asked, folder = _output_type(name, quant), fetch_checkpoint(repository, remote)
     output_type = asked or usual_type(folder)
     converted = _converted_path(identity, output_type)

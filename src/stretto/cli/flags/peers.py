@@ -143,7 +143,7 @@ _LACKING = (
     *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
     *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
     *_lacking(
-        "speech",
+        "OuteTTS and its vocoder; for speech, name a Piper or Soprano voice with --voice",
         """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;
         --tts-use-guide-tokens""",
     ),

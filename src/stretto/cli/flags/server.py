@@ -16,6 +16,8 @@ SERVER = Group("server", (
     Flag("--port", "port", whole(0, 65535), "N", "(8080)", "*"),
     Flag("-a --alias", "aliases", comma_list, "NAME,...", "the model's name in replies",
          "* MODEL_ALIAS", adds=True),
+    Flag("--voice", "voices", nonempty_list, "VOICE,...", "to speak with: files or REPO:NAME",
+         "*", adds=True),
     Flag("--api-prefix", "prefix", _prefix, "/PATH", env="*"),
     Flag("--path", "static_folder", files.folder, "FOLDER", env="STATIC_PATH"),
     Flag("--metrics", "metrics", env="ENDPOINT_METRICS"),

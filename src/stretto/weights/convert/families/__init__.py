@@ -21,11 +21,12 @@ from stretto.weights.convert.families import (
     qwen,
     qwen35,
     qwen_vl,
+    soprano,
     voxtral_realtime,
     whisper,
 )
 from stretto.weights.convert.family import Family
-from stretto.weights.convert.files import Json, head_kind
+from stretto.weights.convert.files import VOCODER, Json, head_kind
 
 _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "llama": llama.LLAMA,
@@ -62,7 +63,8 @@ _BY_MODEL_TYPE: dict[str, Family[Any]] = {
 HEADS: dict[str, Family[Any]] = {"eagle3": eagle3.EAGLE3, "dflash": dflash.DFLASH}
 # Families of one architecture share their layout and their usual type.
 BY_ARCHITECTURE = {
-    family.architecture: family for family in (*_BY_MODEL_TYPE.values(), gemma3.EMBEDDING_GEMMA)
+    family.architecture: family
+    for family in (*_BY_MODEL_TYPE.values(), gemma3.EMBEDDING_GEMMA, soprano.SOPRANO)
 }
 
 
@@ -76,5 +78,7 @@ def family_of(folder: Path, config: Json) -> Family[Any]:
             f"{folder} is of the family {name[:80]!r}, which is not supported; "
             f"use one of: {', '.join(_BY_MODEL_TYPE)}"
         )
+    if family is qwen.QWEN3 and (folder / VOCODER).exists():
+        return soprano.SOPRANO
     embeds = family is gemma3.GEMMA3 and config.get("use_bidirectional_attention")
     return gemma3.EMBEDDING_GEMMA if embeds else family

@@ -1,0 +1,28 @@
+"""The fixtures of voices."""
+
+import io
+
+import av
+import numpy as np
+
+from support.seeded import FAMILIES, _write
+
+TONE = FAMILIES.parent / "speech" / "tone.onnx"
+SOPRANO = TONE.with_name("soprano")
+
+
+def write_soprano(folder):
+    return _write(folder, SOPRANO)
+
+
+def decoded(data):
+    """A sound file's samples, and its container, codec and rate."""
+    with av.open(io.BytesIO(data)) as file:
+        [stream], floats = file.streams, av.AudioResampler("flt")
+        frames = [each for frame in file.decode(stream) for each in floats.resample(frame)]
+        kind = file.format.name, stream.codec.canonical_name, stream.rate
+    return np.concatenate([frame.to_ndarray()[0] for frame in frames]), kind
+
+
+def pitch(samples, rate):
+    return np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples)
