@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import ssl
-import subprocess
 import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -16,7 +15,7 @@ import httpx
 import psutil
 import pytest
 from support.models import TINY
-from support.server import serving
+from support.server import self_signed, serving
 
 from stretto.api.guard import Access
 from stretto.api.listener import listening
@@ -238,10 +237,7 @@ def test_several_hosts_and_a_unix_socket(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    more = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
-    subprocess.run([*command.split(), *more], check=True, capture_output=True)
+    key, certificate = self_signed(tmp_path)
     trusting = ssl.create_default_context(cafile=certificate)
     flags = "--ssl-key-file", key, "--ssl-cert-file", certificate
     with serving("-m", TINY, "-t", 1, *flags) as server:

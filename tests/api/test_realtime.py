@@ -15,13 +15,14 @@ from support.live import (
     Listener,
     eventually,
     pcm,
+    refusal,
     session,
     silence,
     socket_to,
     sung,
 )
 from support.scripted import scripted_server
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed
 
 from stretto import hearing
 from stretto.api.audio.realtime import route, turns
@@ -315,13 +316,6 @@ def test_memory_is_flat_in_an_endless_turn(client, model):
     finally:
         tracemalloc.stop()
     assert max(kept) < 12 * 2**20  # four minutes of samples are 15 MiB
-
-
-def refusal(server, path="/v1/realtime"):
-    with pytest.raises(InvalidStatus) as refused, socket_to(server, path):
-        pass
-    response = refused.value.response
-    return response.status_code, json.loads(response.body)["error"]["message"]
 
 
 def test_a_model_that_cannot_hear_and_other_paths_are_refused(server):

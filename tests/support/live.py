@@ -8,8 +8,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from stretto.core.errors import RequestError
@@ -129,6 +131,13 @@ class Client:
 
 def socket_to(server, path="/v1/realtime", **options):
     return connect(server.url.replace("http", "ws", 1) + path, proxy=None, **options)
+
+
+def refusal(server, path="/v1/realtime", **options):
+    with pytest.raises(InvalidStatus) as refused, socket_to(server, path, **options):
+        pass
+    response = refused.value.response
+    return response.status_code, json.loads(response.body)["error"]["message"]
 
 
 @contextmanager

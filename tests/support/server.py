@@ -20,6 +20,14 @@ def run_stretto(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
+def self_signed(folder):
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    more = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([*command.split(), *more], check=True, capture_output=True)
+    return key, certificate
+
+
 @dataclass
 class Server:
     url: str
