@@ -186,6 +186,16 @@ class Step:
             kept = self.output_rows(q).where(lambda tag: tag.span.watched)
             self.watched.append(Watched(layer, kept.values * np.float32(scale), sinks))
 
+        latest: dict[tuple[int, range], tuple[Array, Array]] = {}  # an encoder's rows share it
+
+        def gathered(span: Span, seen: range) -> tuple[Array, Array]:
+            view = span.resident if span.resident and not layer.expires else Resident((), 0)
+            resident = [at for at in seen if view.has(at // PAGE_TOKENS)]
+            biases = np.float32(view.stress) * np.isin(
+                np.array(resident) // PAGE_TOKENS, view.stressed
+            )
+            return np.stack([self._stored(layer, span, at) for at in resident], axis=1), biases
+
         def attended(tag: Tag, query: Array) -> Array:
             span, own = tag[:2]
             first, end = layer.first, own + 1 if layer.causal else span.start + len(span.tokens)
@@ -196,12 +206,10 @@ class Step:
             seen = range(
                 max(first, own + 1 - reach), end if layer.causal else min(end, own + reach)
             )
-            view = span.resident if span.resident and not layer.expires else Resident((), 0)
-            resident = [at for at in seen if view.has(at // PAGE_TOKENS)]
-            biases = np.float32(view.stress) * np.isin(
-                np.array(resident) // PAGE_TOKENS, view.stressed
-            )
-            both = np.stack([self._stored(layer, span, at) for at in resident], axis=1)
+            if (key := (id(span), seen)) not in latest:
+                latest.clear()
+                latest[key] = gathered(span, seen)
+            both, biases = latest[key]
             keys, values = np.split(both, [layer.key_size], axis=-1)
             return formulas.attend(query * scale, keys, values, sinks, biases)
 

@@ -20,11 +20,21 @@ _GEMMA4_VISIBLE = {
     *("<|tool_response>", "<tool_response|>", '<|"|>'),
 }
 
+# A checkpoint with only tekken.json leaves its format to the library mistral-common.
+_MISTRAL_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}"
+    "{% if m.role == 'system' %}[SYSTEM_PROMPT]{{ m.content }}[/SYSTEM_PROMPT]"
+    "{% elif m.role == 'user' %}[INST]{{ m.content }}[/INST]"
+    "{% elif m.role == 'assistant' %}{{ m.content }}{{ eos_token }}"
+    "{% else %}{{ raise_exception('unknown role') }}{% endif %}{% endfor %}"
+)
+
 
 def write_vocabulary(checkpoint: Checkpoint, writer: GGUFWriter) -> None:
     folder, size = checkpoint.folder, checkpoint.config.vocab_size
     if has_only_tekken([path.name for path in folder.iterdir()]):
         write_tekken(folder / TEKKEN, size, writer)
+        writer.add_chat_template(_chat_template(checkpoint, {}) or _MISTRAL_TEMPLATE)
         return
     tokenizer = TokenizerJson(folder / "tokenizer.json")
     config = read_json(folder / "special_tokens_map.json", required=False)
