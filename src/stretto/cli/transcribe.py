@@ -56,7 +56,8 @@ def _seekable(name: str, opened: ExitStack) -> BinaryIO:
         raise MediaError(f"it cannot be read: {error.strerror}") from None
     if file.seekable():
         return file
-    shutil.copyfileobj(file, copy := opened.enter_context(tempfile.TemporaryFile()))
+    copy = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(file, copy)
     return copy
 
 

@@ -36,7 +36,7 @@ _CONVERT = Group("output", (
 _TRANSCRIPT = Group("transcript", (
     Flag("-l --language", "language", str, "CODE", "such as en (detected)"),
     Flag("-tr --translate", "translates", help="into English"),
-    Flag("--prompt", "transcript_prompt", str, "TEXT", "what came before, or how names are spelled"),
+    Flag("--prompt", "transcript_prompt", str, "TEXT", "earlier text, or how names are spelled"),
     Flag("--format", "response_format", choice(*_FORMATS), "FORMAT",
          f"{' '.join(_FORMATS)} (text)"),
 ))

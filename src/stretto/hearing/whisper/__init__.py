@@ -8,12 +8,13 @@ from stretto.chat.service import Service
 from stretto.core.stop import Stop
 from stretto.hearing.transcript import Delta, Done, Heard, Segment, Task
 from stretto.hearing.whisper.reader import Reader, Reading
-from stretto.hearing.whisper.stretches import Stretch, settle
-from stretto.media.audio.silence import MOMENT, sounding
+from stretto.hearing.whisper.stretches import Stretch, settle, without_overlap
+from stretto.media.audio.silence import MOMENT, quietest, sounding
 from stretto.media.audio.spectrogram import HOP, RATE, Samples, padded_spectrogram
 
 _LONG_PAUSE = 2 * RATE  # is skipped at the start of a window, where it would shift all times
 _RUN_UP = RATE // 2  # is left of it
+_EARLIER, _LATER = RATE * 2 // 5, RATE // 5  # than its time, the pause after a segment may lie
 
 
 class _Tape:
@@ -42,7 +43,8 @@ def transcribe(
 
 
 def _heard(reader: Reader, tape: _Tape, task: Task, stop: Stop) -> Iterator[Heard]:
-    size, has_text = reader.frames * HOP, False
+    size = reader.frames * HOP
+    latest: Stretch | None = None
     while len(samples := tape.peek(size + 1)):
         stop.check()
         is_last, length = len(samples) <= size, min(len(samples), size)
@@ -54,22 +56,24 @@ def _heard(reader: Reader, tape: _Tape, task: Task, stop: Stop) -> Iterator[Hear
         if (pause := int(sounds[0]) if len(sounds) else length) >= min(_LONG_PAUSE, size):
             tape.skip(max(pause - _RUN_UP, pause // 2))
             continue
-        reading = reader.read(frames, length, is_timed=task.is_timed or has_text or not is_last)
+        reading = reader.read(frames, length, is_timed=task.is_timed or bool(latest) or not is_last)
         stretches, used = settle(reading.stretches, reading.expects_more, sounds, length, is_last)
+        if used < length:
+            used = quietest(frames, (used - _EARLIER) // HOP, (used + _LATER) // HOP) * HOP
+        if latest and stretches:
+            stretches[0] = without_overlap(latest, stretches[0])
         for stretch in stretches:
-            if (text := reader.text_of(stretch.tokens)).strip():
-                yield Delta(text if has_text else text.lstrip())
-                yield _segment(stretch, text, reading, tape.start)
-                has_text = True
+            yield Delta(stretch.text if latest else stretch.text.lstrip())
+            yield _segment(latest := stretch, reading, tape.start, used)
         tape.skip(used)
     yield Done(reader.language, tape.start / RATE, reader.input_tokens, reader.output_tokens)
 
 
-def _segment(stretch: Stretch, text: str, reading: Reading, origin: int) -> Segment:
+def _segment(stretch: Stretch, reading: Reading, origin: int, used: int) -> Segment:
     return Segment(
-        (origin + stretch.start) / RATE,
-        (origin + stretch.end) / RATE,
-        text,
+        (origin + min(stretch.start, used)) / RATE,
+        (origin + min(stretch.end, used)) / RATE,
+        stretch.text,
         stretch.tokens,
         origin // HOP,
         reading.temperature,

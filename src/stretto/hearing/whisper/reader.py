@@ -2,7 +2,6 @@
 
 import math
 import zlib
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,9 +53,6 @@ class Reader:
         )
         self.input_tokens = self.output_tokens = 0
 
-    def text_of(self, tokens: Iterable[int]) -> str:
-        return self._tokenizer.decode(token for token in tokens if token < self._marks.end)
-
     def read(self, frames: Frames, length: int, *, is_timed: bool) -> Reading:
         """`length` is that of the sound in the frames."""
         # One column that advances by nothing: the text's positions start at 0.
@@ -74,10 +70,11 @@ class Reader:
         self.input_tokens += len(request.prompt)
         for temperature in (task.temperature, *(t for t in _RETRIES if t > task.temperature)):
             reading = self._attempt(request, temperature, length, no_speech)
-            if no_speech > _SPEECHLESS and (reading.mean_logprob < _UNSURE or reading.is_circling):
-                return reading._replace(stretches=[])
             if not reading.is_circling:
                 break
+        # Alone it would not do: clear speech often gets a probability of 0.8.
+        if no_speech > _SPEECHLESS and (reading.mean_logprob < _UNSURE or reading.is_circling):
+            return reading._replace(stretches=[])
         self.language = language
         return reading
 
@@ -99,18 +96,18 @@ class Reader:
         self.output_tokens += len(written)
         marks, has_ended = self._marks, written[-1].id == self._marks.end
         tokens = [token.id for token in written if token.id != marks.end]
-        text = self.text_of(tokens).encode()
+        text = self._tokenizer.decode(token for token in tokens if token < marks.end).encode()
         compression = len(text) / len(zlib.compress(text))
         # People repeat themselves too, but no faster than they can speak.
         is_too_much = not has_ended or len(tokens) > _FASTEST_SPEECH * length / RATE
         return Reading(
-            stretches_of(tokens, marks.first_time, length),
+            stretches_of(tokens, marks.first_time, length, self._tokenizer.decode),
             not has_ended or min(tokens[-2:], default=0) >= marks.first_time,
             temperature,
             sum(token.logprob or 0 for token in written) / len(written),
             compression,
             no_speech,
-            compression > _REPETITIVE and (is_too_much or no_speech > _SPEECHLESS),
+            compression > _REPETITIVE and is_too_much,
         )
 
     def _tokens(self, request: Request) -> list[Token]:

@@ -112,7 +112,7 @@ class Sound:
         yield _mixed(frames + resampler.resample(None))
 
     def _frames(self) -> Iterator[av.AudioFrame]:
-        failures, has_decoded = 0, False
+        failures, reached = 0, None
         for index, packet in enumerate(self._container.demux(self._stream)):
             try:
                 frames = packet.decode()
@@ -120,10 +120,22 @@ class Sound:
                 if (failures := failures + 1) > _SPARED_PACKETS + index // 100:
                     raise
                 continue
-            has_decoded |= bool(frames)
-            yield from frames
-        if failures and not has_decoded:
+            for frame in frames:
+                reached = (frame.time or 0) + frame.samples / max(frame.sample_rate, 1)
+                yield frame
+        if reached is not None:
+            self._check_whole(reached)
+        elif failures:
             raise MediaError("the audio is corrupt: none of it can be decoded")
+
+    def _check_whole(self, reached: float) -> None:
+        """Where the file states its length exactly."""
+        stream = self._stream
+        if self._container.format.name.startswith(("flac", "mov")):
+            stated = float((stream.duration or 0) * (stream.time_base or 0))
+            if reached < stated - 1:
+                problem = f"it ends at {reached:.0f} s of {stated:.0f}"
+                raise MediaError(f"the audio is corrupt or cut short: {problem}")
 
 
 def _mixed(frames: list[av.AudioFrame]) -> Samples:

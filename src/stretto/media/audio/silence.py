@@ -20,3 +20,9 @@ def sounding(frames: Frames) -> NDArray[np.bool_]:
     levels = np.stack([part.mean(axis=1) for part in np.array_split(moments, _GROUPS, axis=1)])
     background = np.maximum(np.quantile(levels, 0.1, axis=1, keepdims=True), _FAINTEST)
     return np.asarray((levels > background + _RISE).any(axis=0))
+
+
+def quietest(frames: Frames, first: int, end: int) -> int:
+    """The frame between those around which a moment is quietest."""
+    loudness = np.convolve(frames.mean(axis=1), np.hanning(_FRAMES + 1), "same")
+    return first + int(loudness[first:end].argmin())
