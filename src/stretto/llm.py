@@ -294,8 +294,8 @@ class LLM(OpenModel):
     `model` is a GGUF file, a checkpoint's folder or `OWNER/REPOSITORY[:QUANT]`. `chat` and
     `complete` return at once, so replies that are asked for together are written as one batch.
 
-    `mmproj` is the projector for images and video. By default it is the one that a repository or a
-    folder comes with, and False loads none.
+    `mmproj` is the projector for images, video and audio. By default it is the one that a
+    repository or a folder comes with, and False loads none.
     """
 
     def __init__(

@@ -26,7 +26,7 @@ from stretto.core.errors import ContextExceededError, RequestError
 from stretto.core.media import Run
 from stretto.core.serving import ChatSettings
 from stretto.engine.messages import Request
-from stretto.media.processors import processor_for
+from stretto.media.processors import processors_for
 
 MARK = "<|vision_start|><|image_pad|><|vision_end|>"
 SEEN = "<__media__>"
@@ -72,7 +72,7 @@ def turn_of(service, *messages, template=CHATML, sender=media_reader.ANYONE):
 
 
 def processor_of(service):
-    return processor_for(service.model.encoder.file, service.model.file)
+    return processors_for(service.model.encoder.file, service.model.file).vision
 
 
 def seeds(service, turn):
@@ -159,7 +159,7 @@ def test_a_mark_that_is_no_token_stays_text_too(service_of):
 
 def test_an_image_is_decoded_once_for_each_tenant(service, monkeypatch):
     spy = mock.Mock(wraps=processor_of(service).image)
-    monkeypatch.setattr(service.media._processor, "image", spy)
+    monkeypatch.setattr(service.media.processors.vision, "image", spy)
     question = user([image(50)])
     with pytest.raises(WouldWaitError):
         turn_of(service, question, sender=Sender("a", may_wait=False))

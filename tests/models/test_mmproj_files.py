@@ -136,7 +136,6 @@ def test_a_tile_of_the_wrong_shape_is_refused(name, shape, problem):
     ("name", "keys", "problem"),
     [
         ("smolvlm", {"projector_type": "resampler"}, "'resampler', which is not supported.*gemma3"),
-        ("smolvlm", {"has_vision_encoder": None, "has_audio_encoder": True}, "only an audio"),
         ("smolvlm", {"vision.embedding_length": 2**30}, "embedding_length"),
         ("smolvlm", {"vision.block_count": 2**30}, "v.blk.2.ln1.weight is missing"),
         ("smolvlm", {"vision.block_count": 1}, "the tensor 'v.blk.1"),

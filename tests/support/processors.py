@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stretto.core.media import Run
-from stretto.media.processors import processor_for
+from stretto.media.processors import processors_for
 from stretto.weights.model_file import ModelFile
 
 # The projector, its image and patch size, and what else llama.cpp's converter writes
@@ -33,7 +33,8 @@ def processor(name, keys=None, language=None, **bounds):
     metadata["clip.vision.projector_type" if name == "gemma4" else "clip.projector_type"] = kind
     tensors = {"model.image_newline": None} if name == "llava-next" else {}
     file = ModelFile(Path("mmproj.gguf"), metadata | (keys or {}), tensors)
-    return processor_for(file, ModelFile(Path("model.gguf"), language or {}, {}), **bounds)
+    model = ModelFile(Path("model.gguf"), language or {}, {})
+    return processors_for(file, model, **bounds).vision
 
 
 def runs(medium):

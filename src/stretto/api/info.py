@@ -60,6 +60,13 @@ def model(call: Call) -> Response:
     return json_response(_entry(call.service))
 
 
+def _modalities(service: Service) -> Json:
+    kinds, decodes = service.media.kinds if service.media else (), bool(find_spec("av"))
+    sees, wiring = "image" in kinds, service.model.wiring
+    hears = bool("audio" in kinds or wiring.encoder or wiring.listener)
+    return {"vision": sees, "audio": hears and decodes, "video": sees and decodes}
+
+
 def _entry(service: Service) -> Json:
     """In llama-server's, OpenAI's and Anthropic's terms at once."""
     file, source = service.model.file, service.model.wiring.source
@@ -92,7 +99,7 @@ def props(call: Call) -> Response:
     """The first call probes the template, which may be slow."""
     service = call.service
     model, chat, serving = service.model, service.chat, service.serving
-    params, sees = generation_settings(service.default_request()), bool(service.media)
+    params = generation_settings(service.default_request())
     for_tools = (
         {"chat_template_tool_use": chat.tool_template_source} if chat.tool_template_source else {}
     )
@@ -105,7 +112,7 @@ def props(call: Call) -> Response:
             "model_name": service.name,
             "model_path": str(model.file.path),
             "model_ftype": model.file.quantization,
-            "modalities": {"vision": sees, "audio": False, "video": sees and bool(find_spec("av"))},
+            "modalities": _modalities(service),
             "media_marker": MEDIA_MARKER,
             "chat_template": chat.template.source,
             **for_tools,

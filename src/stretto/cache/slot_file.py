@@ -39,7 +39,7 @@ class Header(NamedTuple):
     vocabulary: str
     numerics: str  # the pieces serve only a server that has the same
     model: str
-    media: Sequence[Any] = ()  # the shape and the runs of each tile, whose pixels follow
+    media: Sequence[Any] = ()  # the shape and the runs of each tile, whose values follow
 
     def encode(self) -> bytes:
         traits = {
@@ -114,8 +114,11 @@ def read_media(file: BufferedIOBase, header: Header) -> Placed:
     placed = []
     with _as_damage():
         for listed in header.media:
-            pixels = np.frombuffer(_read_record(file, _TILE), np.uint8)
-            tile = Tile(pixels.reshape(*listed["shape"][:3], 3))
+            data, shape = _read_record(file, _TILE), listed["shape"]
+            if len(shape) == 2:
+                tile = Tile(np.frombuffer(data, np.float32).reshape(shape))
+            else:
+                tile = Tile(np.frombuffer(data, np.uint8).reshape(*shape[:3], 3))
             for numbers in listed["runs"]:
                 start, length, first, columns, time, advance, both_ways = map(int, numbers)
                 run = Run(tile, length, first, columns, time, advance, bool(both_ways))

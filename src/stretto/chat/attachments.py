@@ -7,12 +7,11 @@ from stretto.core.errors import RequestError
 from stretto.core.media import Medium
 
 MEDIA_MARKER = "<__media__>"  # stands for an item in a raw prompt, as in llama-server
-NEEDS_PROJECTOR = "for images and video, load a vision model with its projector (--mmproj)"
+NEEDS_PROJECTOR = "for media, load a model that reads them, with its projector (--mmproj)"
+MEDIA_KINDS = "image", "video", "audio"
 
 _KINDS = {
-    spelling: kind
-    for kind in ("image", "video")
-    for spelling in (kind, f"{kind}_url", f"input_{kind}")
+    spelling: kind for kind in MEDIA_KINDS for spelling in (kind, f"{kind}_url", f"input_{kind}")
 }
 
 
@@ -21,7 +20,7 @@ class Place(str):
 
 
 class Prepared(NamedTuple):
-    """An image or a video, as a prompt takes it."""
+    """An image, a video or a sound, as a prompt takes it."""
 
     kind: str
     medium: Medium
@@ -39,10 +38,6 @@ class Attachment:
     @property
     def kind(self) -> str:
         return _KINDS.get(self.type, self.type.removesuffix("_url"))
-
-    @property
-    def is_visual(self) -> bool:
-        return not self.type or self.type in _KINDS
 
     def place_in(self, message: int) -> str:
         return self.place if isinstance(self.place, Place) else f"messages[{message}].{self.place}"

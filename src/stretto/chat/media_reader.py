@@ -10,15 +10,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
-from stretto.chat.attachments import Attachment, Prepared
+from stretto.chat.attachments import MEDIA_KINDS, NEEDS_PROJECTOR, Attachment, Prepared
 from stretto.core.errors import ContextExceededError, RequestError, first_line
 from stretto.core.media import Run, pixel_bytes
 from stretto.media.errors import MediaError
-from stretto.media.processors import Processor
+from stretto.media.processors import Processor, Processors
 from stretto.media.sources import MediaPolicy, read_source
+
+if TYPE_CHECKING:
+    from stretto.media.processors.audio import AudioProcessor
 
 MOST_ITEMS = 500
 MOST_DECODERS = 4  # at once, as each may hold hundreds of megabytes
@@ -57,8 +60,16 @@ class WouldWaitError(Exception):
 
 class TooManyItemsError(RequestError):
     def __init__(self, field: str, count: int) -> None:
-        problem = f"the request has {count} images and videos, and the limit is {MOST_ITEMS}"
+        problem = (
+            f"the request has {count} images, videos and sounds, and the limit is {MOST_ITEMS}"
+        )
         super().__init__(field, f"{problem}; leave out the oldest")
+
+
+class _TooLargeError(ContextExceededError):
+    def __init__(self, error: ContextExceededError, context: int, remedy: str) -> None:
+        super().__init__(error.prompt_tokens, context, remedy=remedy, exact=False)
+        self.remedy = remedy
 
 
 class Item(NamedTuple):
@@ -68,8 +79,10 @@ class Item(NamedTuple):
 
 
 class MediaReader:
-    def __init__(self, processor: Processor, policy: MediaPolicy, context: int) -> None:
-        self._processor, self._policy, self._context = processor, policy, context
+    def __init__(self, processors: Processors, policy: MediaPolicy, context: int) -> None:
+        self.processors, self._policy, self._context = processors, policy, context
+        seen: tuple[str, ...] = ("image", "video") if processors.vision else ()
+        self.kinds = (*seen, "audio") if processors.audio else seen
         self._cache, self._decoders = _Cache(), threading.Semaphore(MOST_DECODERS)
         self.queued: Callable[[], int] = lambda: 0  # bytes of pixels that wait in the engine
 
@@ -90,8 +103,7 @@ class MediaReader:
                     tokens += sum(run.length for run in medium if isinstance(run, Run))
                     if tokens >= self._context:  # so what a request holds in memory has a bound
                         raise ContextExceededError(tokens, self._context, place, exact=False)
-                case ContextExceededError(prompt_tokens=needed) if is_required:
-                    remedy = "raise -c, or lower --image-max-tokens"
+                case _TooLargeError(prompt_tokens=needed, remedy=remedy) if is_required:
                     raise ContextExceededError(needed, self._context, place, remedy, exact=False)
                 case error if is_required:
                     raise RequestError(place, str(error))
@@ -137,8 +149,30 @@ class MediaReader:
         raise MediaError("expected a URL or base64 data")
 
     def _decoded(self, data: BinaryIO, kind: str) -> Prepared | RequestError:
+        """An item of a raw prompt has no kind, and is whatever it can be read as."""
+        vision, audio = self.processors
+        if audio and (kind == "audio" or not vision):
+            return self._heard(audio, data)
+        assert vision
+        seen = self._seen(vision, data, kind)
+        if kind or not audio or isinstance(seen, Prepared | _TooLargeError):
+            return seen
+        if isinstance(heard := self._heard(audio, data), Prepared | _TooLargeError):
+            return heard
+        return RequestError(None, f"as a picture, {seen}; as a sound, {heard}")
+
+    def _heard(self, processor: "AudioProcessor", data: BinaryIO) -> Prepared | RequestError:
+        try:
+            return Prepared("audio", processor.file(data, self._context - 1), processor.placeholder)
+        except ContextExceededError as error:
+            remedy = f"raise -c, as a second of audio takes {processor.tokens_per_second:g} tokens"
+            return _TooLargeError(error, self._context, remedy)
+        except MediaError as error:
+            return RequestError(None, str(error))
+
+    def _seen(self, processor: Processor, data: BinaryIO, kind: str) -> Prepared | RequestError:
         """The room is the same on every turn, or a video's frames would change."""
-        processor, start = self._processor, data.read(16)
+        start = data.read(16)
         data.seek(0)
         is_video = kind == "video" or _VIDEO_FILE.match(start)  # some clients have only image parts
         try:
@@ -151,9 +185,21 @@ class MediaReader:
             if is_video:
                 problem = f"a video may take {room} tokens, a quarter of the context"
                 return RequestError(None, f"{problem}, and this needs more; raise -c")
-            return ContextExceededError(error.prompt_tokens, self._context, exact=False)
+            return _TooLargeError(error, self._context, "raise -c, or lower --image-max-tokens")
         except MediaError as error:  # a new one, whose traceback keeps no pixels alive
             return RequestError(None, str(error))
+
+
+def limitation(reader: MediaReader | None) -> str:
+    kinds = ("images" if kind == "image" else kind for kind in (reader.kinds if reader else ()))
+    *others, last = "text", *kinds
+    return f"this model reads only {', '.join(others)}{' and ' * bool(others)}{last}"
+
+
+def refusal(reader: MediaReader | None, attachment: Attachment, place: str) -> RequestError:
+    problem = f"{limitation(reader)}, not parts of the type {attachment.type!r}"
+    remedy = f"; {NEEDS_PROJECTOR}" if attachment.kind in MEDIA_KINDS else ""
+    return RequestError(place, problem + remedy)
 
 
 class _Key(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from stretto.core.errors import ModelError
 from stretto.core.settings import EngineSettings
 from stretto.engine.model import open_network
-from stretto.media.processors import processor_for
+from stretto.media.processors import processors_for
 from stretto.weights.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -20,13 +20,13 @@ def usable_projector(find: Callable[[], Path | None], model: Path, settings: Eng
             return ""
     except ModelError as error:
         return _without(error)
-    from stretto.models.vision import open_encoder
+    from stretto.models.encoders import Encoders
 
     source = open_network(model, settings).source  # its faults are not the projector's
     try:
         file = ModelFile.open(path)
-        open_encoder(file, source)
-        processor_for(file, source.file)
+        Encoders(file, source)
+        processors_for(file, source.file)
     except ModelError as error:
         return _without(error)
     return str(path)

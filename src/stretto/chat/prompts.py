@@ -38,7 +38,7 @@ def as_batch(given: Any) -> list[Any]:
 
 class Prompts:
     def __init__(self, model: Model, marks: Sequence[str] = ()) -> None:
-        """`marks` are what the family's templates print for an image or a video."""
+        """`marks` are what the family's templates print for a medium."""
         self.marks = marks
         self._model, self._tokenizer = model, model.tokenizer
         self._pair_template = model.file.get("tokenizer.chat_template.rerank", str, "")

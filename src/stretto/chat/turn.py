@@ -7,12 +7,12 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from stretto.chat.abilities import template_abilities
-from stretto.chat.attachments import MEDIA_MARKER, NEEDS_PROJECTOR, Attachment, Prepared
+from stretto.chat.attachments import MEDIA_MARKER, Attachment, Prepared
 from stretto.chat.conversation import Conversation, Function, Message, PastCall, separator_of
 from stretto.chat.enclosures import Enclosures
 from stretto.chat.habits import Habits, PlainHabits
 from stretto.chat.history import Invocation, Said, merged, repaired
-from stretto.chat.media_reader import ANYONE, Item, MediaReader, Sender
+from stretto.chat.media_reader import ANYONE, Item, MediaReader, Sender, limitation, refusal
 from stretto.chat.named_templates import template_source
 from stretto.chat.parts import Meaning
 from stretto.chat.prefill import opened
@@ -170,18 +170,12 @@ class Chat:
         for index, message in enumerate(messages):
             for attachment in message.attachments:
                 item = Item(attachment, attachment.place_in(index), is_required=index == newest)
-                if self._media and attachment.is_visual:
+                if self._media and attachment.kind in self._media.kinds:
                     items.append(item)
                 elif item.is_required:
-                    problem = f"{self._limitation}, not parts of the type {attachment.type!r}"
-                    remedy = f"; {NEEDS_PROJECTOR}" if attachment.is_visual else ""
-                    raise RequestError(item.place, problem + remedy)
+                    raise refusal(self._media, attachment, item.place)
         if self._media:
             self._media.read(items, sender)
-
-    @property
-    def _limitation(self) -> str:
-        return f"this model reads only text{', images and video' if self._media else ''}"
 
     def _content(self, message: Message, tags: Collection[str], enclosures: Enclosures) -> str:
         """Nothing comes between a medium and its neighbours, as in the family's own template."""
@@ -202,7 +196,7 @@ class Chat:
                 return outcome
             case ContextExceededError():
                 return f"[{attachment.kind} omitted: it is too large for the context]"
-        return f"[{attachment.kind} omitted: {outcome or self._limitation}]"
+        return f"[{attachment.kind} omitted: {outcome or limitation(self._media)}]"
 
     def _tags(self, style: ReplyStyle | None, calls: CallFormat | None) -> dict[str, int]:
         """The control tokens in the tags of reasoning and calls."""
@@ -279,7 +273,7 @@ class Chat:
 
         try:
             return render(habits, guide=not (tools and habits.lists_tools))
-        except RequestError as refusal:
+        except RequestError as first_error:
             # No probe foresees all: templates trip over schemas, and rare orders of roles.
             plain = PlainHabits(habits.template, self._prompts.marks, with_tools=False)
             for fallback, guide in ((habits, True), (plain, False), (plain, True)):
@@ -288,7 +282,7 @@ class Chat:
                         return render(fallback, guide)
                 except RequestError:
                     continue
-            raise refusal from None
+            raise first_error from None
 
     def _is_parallel(self, conversation: Conversation, *, is_named: bool) -> bool:
         if conversation.parallel_tool_calls is not None:

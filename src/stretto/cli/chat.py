@@ -12,17 +12,17 @@ from typing import Any
 from rich.console import Console
 
 from stretto.chat.attachments import NEEDS_PROJECTOR
+from stretto.chat.media_reader import limitation
 from stretto.cli.flags.parser import Given
 from stretto.cli.service import prepare_service
+from stretto.core.display import without_controls
 from stretto.core.errors import ContextExceededError, RequestError
 from stretto.core.folders import local_path
 from stretto.llm import OpenModel
 
 _HELP = "/clear starts over, /exit or Ctrl-D leaves, Ctrl-C stops a reply, and \\ continues a line."
-_MEDIA_HELP = "/image PATH and /video PATH add a file to the next message."
-_ATTACH = re.compile(r"/(image|video)(?:\s+(.*))?", re.DOTALL)
+_ATTACH = re.compile(r"/(image|video|audio)(?:\s+(.*))?", re.DOTALL)
 _LARGEST_KEPT = 64 * 2**20
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def run(given: Given) -> None:
@@ -36,7 +36,8 @@ def run(given: Given) -> None:
     opening = [{"role": "system", "content": system}] if system else []
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
     with OpenModel(service := load_service()) as llm:
-        notes.print(help_ := f"{_HELP}\n{_MEDIA_HELP}" if service.media else _HELP)
+        kinds = service.media.kinds if service.media else ()
+        notes.print(help_ := f"{_HELP}\n{_media_help(kinds)}" if kinds else _HELP)
         messages: list[Any] = opening
         attached: list[Any] = []
         while (text := _read_message()) not in (None, "/exit"):
@@ -46,9 +47,11 @@ def run(given: Given) -> None:
                 notes.print(help_)
             elif command := _ATTACH.fullmatch(text):
                 try:
-                    if not service.media:
-                        raise RequestError(None, f"this model reads only text; {NEEDS_PROJECTOR}")
-                    attached.append({"type": command[1], command[1]: _source(command[2] or "")})
+                    if command[1] not in kinds:
+                        raise RequestError(None, f"{limitation(service.media)}; {NEEDS_PROJECTOR}")
+                    if not command[2]:
+                        raise RequestError(None, _media_help(kinds))
+                    attached.append({"type": command[1], command[1]: _source(command[2])})
                     notes.print(f"the {command[1]} will go with the next message")
                 except RequestError as error:
                     notes.print(str(error))
@@ -63,10 +66,14 @@ def run(given: Given) -> None:
                     notes.print(str(error))
 
 
+def _media_help(kinds: tuple[str, ...]) -> str:
+    *others, last = (f"/{kind} PATH" for kind in kinds)
+    commands = f"{', '.join(others)} and {last} add" if others else f"{last} adds"
+    return f"{commands} a file to the next message."
+
+
 def _source(typed: str) -> str | bytes | Path:
     """A path as it is, or quoted as a terminal does for a file that is dropped on it; or a URL."""
-    if not typed:
-        raise RequestError(None, _MEDIA_HELP)
     if re.match("(https?|file|data):", typed):
         return typed
     names = [typed]
@@ -103,7 +110,7 @@ def _answer(llm: OpenModel, messages: list[Any], notes: Console) -> str:
     try:
         for piece in reply:
             text, started = text + piece, started or time.perf_counter()
-            print(_TERMINAL_CONTROLS.sub("", piece), end="", flush=True)
+            print(without_controls(piece), end="", flush=True)
     except KeyboardInterrupt:
         reply.cancel()
         print()

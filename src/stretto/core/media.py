@@ -24,6 +24,10 @@ class Tile:
         digest.update(np.ascontiguousarray(self.values).data)
         object.__setattr__(self, "digest", digest.digest())
 
+    @property
+    def is_sound(self) -> bool:
+        return self.values.ndim == 2
+
 
 class Run(NamedTuple):
     """Consecutive tokens of a prompt whose inputs are consecutive rows of a tile's encoding."""
@@ -39,7 +43,7 @@ class Run(NamedTuple):
     both_ways: bool = False  # its tokens see one another
 
 
-# An image or a video in a prompt. Its texts may hold control tokens.
+# An image, a video or a sound in a prompt. Its texts may hold control tokens.
 Medium = tuple[str | Run, ...]
 
 # A prompt's runs, in order, each with the position of its first token

@@ -23,6 +23,10 @@ def transcriber(service: Service) -> Transcriber:
         from stretto.hearing import streamed
 
         return streamed.transcribe
+    if service.media and service.media.processors.audio:
+        from stretto.hearing import by_chat
+
+        return by_chat.transcribe
     raise UnsupportedError(
         "this model does not hear; serve Whisper, or a chat model with an audio projector"
     )

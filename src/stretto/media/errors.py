@@ -1,4 +1,4 @@
-"""What can be wrong with an image or a video."""
+"""What can be wrong with an image, a video or a sound."""
 
 from stretto.core.errors import StrettoError
 

@@ -56,7 +56,9 @@ def named_projector(name: str) -> Path:
     if not (path := local_path(name)).is_dir():
         return path
     if not (converted := projector_on_disk(name)):
-        raise ModelError(f"{name} holds no checkpoint with a vision encoder; name an mmproj file")
+        raise ModelError(
+            f"{name} holds no checkpoint with an image or audio encoder; name an mmproj file"
+        )
     return converted
 
 
@@ -71,7 +73,7 @@ def projector_on_hub(name: str, model: Path, remote: Remote = ONLINE) -> Path | 
         else:
             found = _of_gguf(repository, model, remote, may_ask=not lacking.exists())
     except hub.UnreachableError:
-        log.info("the Hub was not asked whether %s has a projector for images", repository)
+        log.info("the Hub was not asked whether %s has a projector", repository)
         return None
     if not found:
         make_private(lacking.parent)
@@ -121,7 +123,7 @@ def _of_checkpoint(repository: str, remote: Remote, *, may_ask: bool) -> Path | 
     # If the checkpoint is gone, its weights are fetched again only for a reason.
     if not cached_checkpoint(repository):
         (config,) = hub.download(repository, ["config.json"], remote)
-        if b'"vision_config"' not in config.read_bytes():
+        if not re.search(b'"(vision|audio)_config"', config.read_bytes()):
             return None
     if not has_projector(folder := fetch_checkpoint(repository, remote)):
         return None

@@ -155,7 +155,7 @@ def _block(block: Any, place: str) -> list[Json]:
             return [text_part(summary)]
         case {"type": "tool_reference", "tool_name": str(name)}:
             return [text_part(name)]
-        case {"type": "image" | "video" as kind, "source": dict(source)}:
+        case {"type": "image" | "video" | "audio" as kind, "source": dict(source)}:
             return [placed({"type": kind, "source": source}, place)]
         case {"type": "document"}:
             return [placed({"type": "file", "file": {}}, place)]

@@ -1,12 +1,15 @@
-"""Each family's way from a picture or a video to tiles and the text around them."""
+"""Each family's way from a picture, a video or a sound to tiles and the text around them."""
 
 import importlib
-from typing import BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from stretto.core.errors import ModelError
 from stretto.core.media import Medium
 from stretto.media.processors.settings import Settings
 from stretto.weights.model_file import ModelFile
+
+if TYPE_CHECKING:
+    from stretto.media.processors.audio import AudioProcessor
 
 # By llama.cpp's name for the projector. They are imported on demand, and Pillow with them.
 _FAMILIES = {
@@ -19,6 +22,12 @@ _FAMILIES = {
     "qwen2vl_merger": "qwen.Qwen2",
     "qwen2.5vl_merger": "qwen.Qwen25",
     "qwen3vl_merger": "qwen.Qwen3",
+}
+AUDIO_FAMILIES = {
+    "gemma4a": "audio.Gemma4",
+    "qwen2a": "audio.Qwen2Audio",
+    "ultravox": "audio.Ultravox",
+    "voxtral": "audio.Voxtral",
 }
 
 
@@ -36,19 +45,63 @@ class Processor(Protocol):
         """With so few frames that its runs and texts fit `room`."""
 
 
-def processor_for(
+class Processors(NamedTuple):
+    vision: Processor | None
+    audio: "AudioProcessor | None"
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        marks = self.vision.marks if self.vision else ()
+        return (*marks, self.audio.mark) if self.audio else marks
+
+
+def has_vision(file: ModelFile) -> bool:
+    """The oldest files do not say so."""
+    return file.get("clip.has_vision_encoder", bool, not _has_audio(file))
+
+
+def audio_projector(file: ModelFile) -> str:
+    """Its name, if it has one. One that is not supported is ignored beside an image encoder."""
+    if not _has_audio(file) and has_vision(file):
+        return ""
+    kind = file.get("clip.audio.projector_type", str, file.get("clip.projector_type", str, ""))
+    if kind not in AUDIO_FAMILIES and not has_vision(file):
+        raise ModelError(
+            f"{file.path} has the audio projector {kind[:80]!r}, which is not supported; "
+            f"use one of: {', '.join(AUDIO_FAMILIES)}"
+        )
+    return kind if kind in AUDIO_FAMILIES else ""
+
+
+def processors_for(
     file: ModelFile, language: ModelFile, least_tokens: int = 0, most_tokens: int = 0
-) -> Processor:
+) -> Processors:
     """For an mmproj file. The bounds are for one image; 0 leaves them to the family."""
+    kind = audio_projector(file)
+    return Processors(
+        _for_images(file, language, least_tokens, most_tokens) if has_vision(file) else None,
+        _made(AUDIO_FAMILIES[kind], Settings(file, language, 0, 0)) if kind else None,
+    )
+
+
+def _for_images(
+    file: ModelFile, language: ModelFile, least_tokens: int, most_tokens: int
+) -> Processor:
     kind = file.get("clip.projector_type", str, "") or file.get("clip.vision.projector_type", str)
     if kind not in _FAMILIES:
         known = ", ".join(_FAMILIES)
         raise ModelError(f"{file.path} has the projector {kind!r}; those supported are {known}")
     if least_tokens > most_tokens > 0:
         raise ModelError("--image-min-tokens is more than --image-max-tokens; lower it")
-    module, name = _FAMILIES[kind].split(".")
-    family = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    processor: Processor = family(
-        Settings(file, language, max(least_tokens, 0), max(most_tokens, 0))
-    )
+    settings = Settings(file, language, max(least_tokens, 0), max(most_tokens, 0))
+    processor: Processor = _made(_FAMILIES[kind], settings)
     return processor
+
+
+def _has_audio(file: ModelFile) -> bool:
+    return file.get("clip.has_audio_encoder", bool, False)
+
+
+def _made(family: str, settings: Settings) -> Any:
+    module, name = family.split(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)(settings)

@@ -33,8 +33,6 @@ def open_encoder(file: ModelFile, language: Source) -> Encoder:
             "name the model's mmproj file"
         )
     kind = source.text("projector_type", "") or source.text("vision.projector_type", "")
-    if source.has("has_audio_encoder") and not source.has("has_vision_encoder"):
-        raise source.unsupported("only an audio encoder")
     kind = kind or ("mlp" if source.has("has_llava_projector") else "unnamed")  # the oldest files
     if kind not in PROJECTORS:
         raise ModelError(
@@ -42,6 +40,6 @@ def open_encoder(file: ModelFile, language: Source) -> Encoder:
             f"use one of: {', '.join(PROJECTORS)}"
         )
     encoder = PROJECTORS[kind](source)
-    source.skip_under("a.", "mm.a.")  # an audio encoder
+    source.skip_under("a.", "mm.a.")  # an audio encoder answers for those
     source.check_all_used()
     return encoder

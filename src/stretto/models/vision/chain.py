@@ -46,3 +46,9 @@ class Chain:
             rows = self.compute(Given(x[chunk]), chunk.start, len(x))
             out[chunk if order is None else order[chunk]] = rows
             yield
+
+    def of(self, x: Floats, width: int) -> Generator[None, None, Floats]:
+        """As `over`, into new rows so wide."""
+        out = np.empty((x.size // self.width, width), np.float32)
+        yield from self.over(x, out)
+        return out

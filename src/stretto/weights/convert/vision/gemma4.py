@@ -1,4 +1,4 @@
-"""Gemma 4's image encoder. Its audio encoder is left out."""
+"""Gemma 4's image encoder."""
 
 import math
 

@@ -1,0 +1,1 @@
+"""The audio encoders of checkpoints, as llama.cpp's mmproj files have them."""
