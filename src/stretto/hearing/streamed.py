@@ -99,12 +99,16 @@ class Streamed:
                 self._begin()
 
     def _begin(self) -> None:
-        sampling = SamplingSettings(self._task.temperature, ignore_eos=True)
         request = messages.Request(
-            self._tokens.copy(), sampling, top_logprobs=0, tenant=self._task.tenant
+            self._tokens.copy(),
+            SamplingSettings(self._task.temperature, ignore_eos=True),
+            top_logprobs=0,
+            tenant=self._task.tenant,
+            traits=self._service.adapters.traits([], None),
         )
+        frames = np.stack(self._frames)
         self._intake = self._service.engine.listen(request, self._receive)
-        self._intake.add(np.stack(self._frames))
+        self._intake.add(frames)
 
     def _receive(self, event: messages.Event) -> None:
         with self._lock:
