@@ -94,5 +94,6 @@ def test_a_stream_is_resampled_alike_however_it_is_cut():
         resampler = Resampler(24000)
         return np.concatenate([*map(resampler.feed, np.split(SAMPLES, cuts)), resampler.finish()])
 
-    assert len(whole := resampled([])) == pytest.approx(len(SAMPLES) * 2 / 3, abs=1)
+    whole = resampled([])
+    assert len(whole) == pytest.approx(len(SAMPLES) * 2 / 3, abs=1)
     np.testing.assert_allclose(resampled([1, 1, 2, 50, 481, 9000]), whole, atol=1e-6)

@@ -20,6 +20,7 @@ _CANDIDATES = 16  # after the start mark, the languages and "no speech" take all
 _RETRIES = 0.2, 0.4, 0.6, 0.8, 1.0  # temperatures, for text that runs in circles
 # OpenAI's thresholds
 _REPETITIVE, _SPEECHLESS, _UNSURE = 2.4, 0.6, -1.0
+_DOUBTFUL, _FEW_TOKENS = 0.4, 8  # what knocks and chords make it write
 _FASTEST_SPEECH = 6  # tokens a second
 
 
@@ -31,6 +32,13 @@ class Reading(NamedTuple):
     compression: float
     no_speech: float
     is_circling: bool
+
+    @property
+    def is_invented(self) -> bool:
+        """`no_speech` alone would not do: clear speech often gets 0.8."""
+        is_brief = sum(len(each.tokens) for each in self.stretches) <= _FEW_TOKENS
+        is_poor = self.mean_logprob < _UNSURE or self.is_circling
+        return is_poor and self.no_speech > (_DOUBTFUL if is_brief else _SPEECHLESS)
 
 
 class Reader:
@@ -72,8 +80,7 @@ class Reader:
             reading = self._attempt(request, temperature, length, no_speech)
             if not reading.is_circling:
                 break
-        # Alone it would not do: clear speech often gets a probability of 0.8.
-        if no_speech > _SPEECHLESS and (reading.mean_logprob < _UNSURE or reading.is_circling):
+        if reading.is_invented:
             return reading._replace(stretches=[])
         self.language = language
         return reading

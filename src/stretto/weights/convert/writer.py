@@ -19,6 +19,7 @@ from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 # Small, and sensitive or read by ops that take nothing else in llama.cpp.
 _ALWAYS_F32 = {"ffn_gate_inp", "ffn_gate_inp_shexp", "ssm_conv1d", "position_embd", "token_types"}
 _ALWAYS_F32 |= {"patch_embd", "patch_merger", "input_projection", "conv_dw"}  # of encoders
+_ALWAYS_F32 |= {"time_down", "time_up"}  # which scale every norm of Voxtral Realtime
 _VOCABULARIES = {"output", "token_embd", "shared_head_head", "embed_tokens"}
 
 
