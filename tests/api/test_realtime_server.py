@@ -71,6 +71,12 @@ def test_a_key_comes_in_a_header_or_from_a_page_as_a_subprotocol(site):
     assert status == 403 and "--cors-origins" in message
 
 
+def test_a_handshake_that_is_not_ascii_is_refused(site):
+    headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    headers |= {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "clé".encode()}
+    assert site.http.get("/realtime", headers=headers).status_code == 400
+
+
 def test_the_prefix_holds_and_the_log_has_a_line_with_no_key(site):
     with connected(site.url.removesuffix("/llm")) as outside:
         assert "--api-prefix" in refusal(outside, **KEY)[1]

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from gguf import PoolingType
 from huggingface_hub import constants, hf_api
-from support import vision
+from support import vision, voxtral_realtime
 from support.fixtures import checkpoint
 from support.models import FIXTURE
 
@@ -331,4 +331,15 @@ def test_the_hub_is_not_asked_again_for_a_projector_that_it_lacks(hub, name):
     assert projector_for("-hf", name) == ""
     hub.paths.clear()
     assert projector_for("-hf", name) == ""
+    assert not hub.paths
+
+
+def test_a_checkpoint_may_have_only_mistrals_tokenizer(hub, monkeypatch):
+    files = {path.name: path.read_bytes() for path in voxtral_realtime.checkpoint().iterdir()}
+    monkeypatch.setitem(REPOSITORIES, "maker/tekken", files | {"consolidated.safetensors": b""})
+    path = locate_on_hub("maker/tekken")
+    assert ModelFile.open(path).metadata["tokenizer.ggml.pre"] == "tekken"
+    assert not any("consolidated" in each for each in hub.paths)
+    hub.paths.clear()
+    assert locate_on_hub("maker/tekken:f16") != path
     assert not hub.paths

@@ -11,6 +11,13 @@ _FLUSH_SECONDS = 10
 
 
 class Connection(WSProtocol):
+    def data_received(self, data: bytes) -> None:
+        try:
+            super().data_received(data)
+        except UnicodeError:  # wsproto takes a handshake's host and subprotocols for ASCII
+            self.transport.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+            self.transport.close()
+
     def shutdown(self) -> None:
         """Uvicorn would close at once, and lose the text that is under way."""
         if self.close_sent:
@@ -24,5 +31,9 @@ class Connection(WSProtocol):
 
     async def run_asgi(self) -> None:
         await super().run_asgi()
-        # Closing waits until all that was written has been read, which may be never.
-        self.loop.call_later(_FLUSH_SECONDS, self.transport.abort)
+        self.loop.call_later(_FLUSH_SECONDS, self._drop)
+
+    def _drop(self) -> None:
+        """Closing waits until all that was written has been read, which may be never."""
+        if self in self.connections:
+            self.transport.abort()

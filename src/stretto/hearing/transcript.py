@@ -55,7 +55,10 @@ Sink = Callable[[Heard | Failed], None]
 
 
 class Utterance(Protocol):
-    """One turn of live audio. One thread calls it, but any may cancel it."""
+    """One turn of live audio. One thread calls it, but any may cancel it.
+
+    Its segments, joined, are the transcript. They may correct a word of its deltas.
+    """
 
     def hear(self, samples: Samples) -> None:
         """Waits while the model is far behind, unless the turn has failed or been cancelled."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from stretto.core.errors import RequestError
+from stretto.core.errors import ModelError, RequestError
 from stretto.core.serving import ServingSettings
 from stretto.core.stop import Stop
 from stretto.media.audio.spectrogram import Samples
@@ -52,8 +52,11 @@ class Voices:
 
     def __init__(self, voices: Sequence[Voice], serving: ServingSettings, parallel: int) -> None:
         self.default, self.serving, self.parallel = voices[0], serving, parallel
-        self._by_name = {voice.name: voice for voice in reversed(voices)}
-        self.names = [voice.name for voice in voices]
+        self._by_name: dict[str, Voice] = {}
+        for voice in voices:
+            if self._by_name.setdefault(voice.name, voice).path != voice.path:
+                raise ModelError(f"two voices are named {voice.name}; rename {voice.path}")
+        self.names = [*self._by_name]
 
     def choose(self, wanted: str) -> tuple[Voice, int | None]:
         """`VOICE`, `VOICE:SPEAKER`, or a speaker of the default voice."""

@@ -12,14 +12,14 @@ def _mu_law() -> Samples:
     """G.711 is a tiny float: a sign, three bits of exponent and four of mantissa."""
     code = np.arange(256) ^ 0xFF
     size = (((code & 15) * 8 + 132) << (code >> 4 & 7)) - 132
-    return np.where(code & 128, -size, size).astype(np.float32) / _FULL_SCALE
+    return np.asarray(np.where(code & 128, -size, size) / _FULL_SCALE, np.float32)
 
 
 def _a_law() -> Samples:
     code = np.arange(256) ^ 0x55
     exponent = code >> 4 & 7
     size = ((code & 15) * 16 + 8 + 256 * (exponent > 0)) << np.maximum(exponent - 1, 0)
-    return np.where(code & 128, size, -size).astype(np.float32) / _FULL_SCALE
+    return np.asarray(np.where(code & 128, size, -size) / _FULL_SCALE, np.float32)
 
 
 G711 = {"audio/pcmu": _mu_law(), "audio/pcma": _a_law()}

@@ -26,9 +26,9 @@ class Format(Fields):
 
 class Transcription(Fields):
     language: _Short = ""
-    languages: list[_Short] = Field([], max_length=100)
+    languages: list[_Short] = Field(default=[], max_length=100)
     prompt: Annotated[Text, Field(max_length=8192)] = ""
-    keywords: list[_Short] = Field([], max_length=100)
+    keywords: list[_Short] = Field(default=[], max_length=100)
 
     def task(self, tenant: str) -> Task:
         """Among several languages, the model is left to choose."""
