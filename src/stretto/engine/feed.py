@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stretto.backends.ops import Floats
 from stretto.core.batch import GIVEN, Given, Span
+
+Floats = NDArray[np.float32]  # the scheduler imports nothing of the back ends
 
 
 class Feed:

@@ -121,7 +121,8 @@ class Listener:
 
     def inputs(self, tokens: Sequence[int], rows: Floats) -> Floats:
         """The language model's, at the positions of those rows."""
-        return rows + np.concatenate([self._table.part(token, 1).to_floats() for token in tokens])
+        looked_up: Floats = np.vstack([self._table.part(each, 1).to_floats() for each in tokens])
+        return rows + looked_up
 
     def _convolve(self, ops: Ops[Rows], x: Rows) -> Rows:
         return expand(ops, x, Activation.GELU, self._convolutions[0])

@@ -51,7 +51,7 @@ class _Encoder(Fields):
     rms_norm_eps: PositiveFloat = 1e-5
     hidden_act: Literal["silu"] = "silu"
     rope_theta: PositiveFloat = 10000.0
-    rope_parameters: RopeConfig = RopeConfig()
+    rope_parameters: RopeConfig = Field(default_factory=lambda: RopeConfig.parse({}))
 
 
 class _Config(ModelConfig):
