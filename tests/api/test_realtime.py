@@ -304,6 +304,7 @@ def test_a_client_that_does_not_read_is_held_back(server, model):
         deaf.socket.socket.close()
 
 
+@pytest.mark.slow
 def test_memory_is_flat_in_an_endless_turn(client, model):
     client.update(turn_detection=None)
     minute, kept = pcm(np.concatenate([sung("do"), silence(59.5)])), []
