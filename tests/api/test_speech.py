@@ -171,6 +171,13 @@ def test_damaged_voices_are_named(tmp_path):
         PiperVoice(voice, 1)
 
 
+def test_two_voices_cannot_share_a_name(tmp_path):
+    shutil.copy(TONE.with_suffix(".onnx.json"), tmp_path)
+    voices = [PiperVoice(path, 1) for path in (TONE, shutil.copy(TONE, tmp_path / TONE.name))]
+    with pytest.raises(ModelError, match="two voices are named tone"):
+        Voices(voices, ServingSettings(), parallel=1)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "piper", None)
     monkeypatch.delitem(sys.modules, "stretto.speaking.piper")

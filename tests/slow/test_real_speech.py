@@ -1,12 +1,11 @@
 """A real Piper voice speaks, and real Whisper in the same server writes down what it has said."""
 
+import json
 import re
 
 import pytest
 from support.server import serving
 
-from stretto.core.errors import ModelError
-from stretto.weights.hub import Remote
 from stretto.weights.locate import locate
 
 pytestmark = pytest.mark.slow
@@ -20,8 +19,14 @@ LONG = (
 
 
 @pytest.fixture(scope="module")
-def server():
-    with serving("-hf", "openai/whisper-base", "--voice", VOICE) as server:
+def server(tmp_path_factory):
+    """The voice is told to draw no noise, for which there is no seed."""
+    real, voice = locate(VOICE), tmp_path_factory.mktemp("voice") / "steady.onnx"
+    voice.symlink_to(real)
+    config = json.loads(real.with_suffix(".onnx.json").read_bytes())
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    voice.with_suffix(".onnx.json").write_text(json.dumps(config))
+    with serving("-hf", "openai/whisper-base", "--voice", voice) as server:
         yield server
 
 
@@ -40,9 +45,3 @@ def test_speech_then_transcription_returns_the_sentence(server, text, kind, spee
     )
     heard = audio.transcriptions.create(model="whisper-1", file=(f"said.{kind}", sound.content))
     assert words(heard.text) == words(text)
-
-
-def test_a_voice_is_fetched_once_and_a_wrong_name_gets_the_nearest(server):
-    assert locate(VOICE, Remote(offline=True)).name == "en_US-ljspeech-medium.onnx"
-    with pytest.raises(ModelError, match=f"as in {VOICE}"):
-        locate("rhasspy/piper-voices:en_US-ljspech-medium")

@@ -39,6 +39,11 @@ REPOSITORIES = {
     "maker/quants": {name: name.encode() for name in QUANTS},
     "maker/lone": {"lone-Q5_K_M.gguf": b"lone"},
     "maker/checkpoint": {path.name: path.read_bytes() for path in (FIXTURE / "hf").iterdir()},
+    "maker/voices": {
+        name: name.encode()
+        for voice in ("en/en_US-ann-low", "de/de_DE-jo-high")
+        for name in (f"{voice}.onnx", f"{voice}.onnx.json")
+    },
     "maker/empty": {"README.md": b"soon"},
     "maker/pickle": {"config.json": b"{}", "pytorch_model.bin": b""},
     "maker/private": {"private.gguf": b"GGUF private"},
@@ -218,6 +223,26 @@ def test_refusals(hub, name, cause):
 
 def named_by(*flags):
     return model_path(parse(["serve", *map(str, flags)], {}))
+
+
+@pytest.mark.parametrize(
+    "flags", ["maker/voices:de_DE-jo-high", "maker/voices -hff de/de_DE-jo-high.onnx"]
+)
+def test_a_voice_is_downloaded_once_with_its_config(hub, flags):
+    path = named_by("-hf", *flags.split())
+    assert sorted(file.name for file in path.parent.iterdir()) == [path.name, f"{path.name}.json"]
+    assert path.read_text() == "de/de_DE-jo-high.onnx"
+    hub.paths.clear()
+    assert named_by("-hf", *flags.split()) == path
+    assert not hub.paths
+
+
+@pytest.mark.parametrize(("name", "words"), [("", "2 voices"), (":en_US-an", "no voice en_US-an")])
+def test_a_voice_must_be_named(hub, name, words):
+    with pytest.raises(
+        ModelError, match=f"has {words}; name one, as in maker/voices:en_US-ann-low"
+    ):
+        locate_on_hub(f"maker/voices{name}")
 
 
 def test_one_file_of_a_repository(hub):

@@ -19,6 +19,7 @@ from stretto.cli.startup import long_lived_objects
 from stretto.core.errors import ModelError, RequestError, first_line
 from stretto.sampling.gbnf import gbnf_to_lark
 from stretto.sampling.schema import schema_to_lark
+from stretto.weights.locate_voice import is_piper_voice
 from stretto.weights.tokenizer import Tokenizer
 
 
@@ -41,7 +42,8 @@ def prepare_service(given: Given) -> Callable[..., Service]:
             _check_template(template_source(serving.chat.template))
 
     def load(path: Path | None = None) -> Service:
-        path = path or model_path(given)
+        if is_piper_voice(path := path or model_path(given)):
+            raise ModelError(f"{path} is a voice, which only `stretto serve` can use")
         settings = replace(engine, projector=projector_path(given, path, engine))
         with _blaming_flags(given), long_lived_objects():
             service = Service.load(path, settings, serving)

@@ -85,7 +85,7 @@ class VocosStream:
         levels, phases = np.hsplit(_run(vocos.exit, x, len(vocos.window) + 2), 2)
         spectra = np.exp(np.minimum(levels, _LOG_LOUDEST)) * (np.cos(phases) + 1j * np.sin(phases))
         spectra[:, [0, -1]] = 0
-        return self._overlap.add(np.fft.irfft(spectra), last)
+        return self._overlap.add(np.fft.irfft(spectra).astype(np.float32), last)
 
     def _frames(self, states: list[Floats]) -> Floats:
         """On straight lines from each state to the next."""

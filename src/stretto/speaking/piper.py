@@ -16,7 +16,7 @@ from stretto.speaking.voice import Script, Spoken, pause
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
 try:
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
     import piper
 except ModuleNotFoundError:
     raise UnsupportedError("a Piper voice needs `pip install 'stretto[speech]'`") from None
