@@ -1,6 +1,7 @@
 """Sounds in a conversation: their prompts, the cache, slot files, the library and the terminal."""
 
 import io
+import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +13,16 @@ from support.chat import assistant, user
 from support.clips import clip
 from support.engines import ChatOptions, ask, running
 from support.listeners import AUDIO, audio, cases, recorded, wav
+from support.models import FIXTURE, copy_checkpoint
 from support.server import run_stretto
+from support.template_digests import TEMPLATES
 
 import stretto
 from stretto.cache.slot_file import SlotFileError
 from stretto.core.errors import RequestError
 from stretto.core.serving import ChatSettings, ServingSettings
 from stretto.media.processors import audio as processors
+from stretto.weights.convert import convert
 
 # Like Qwen2-Audio's published one, it knows a sound by its key.
 NUMBERING = """{% set count = namespace(value=0) %}{% for m in messages %}\
@@ -69,6 +73,32 @@ def test_a_template_places_the_sounds_and_typed_marks_stay_text():
         turn = turn_of(service, user([audio(), text(mark)]), assistant("Yes."), user([audio(1)]))
         assert turn.text == f"Audio 1: <__media__>;{mark}Yes.Audio 2: <__media__>;"
         assert (turn.tokens.count(503), turn.tokens.count(504)) == (2, 50)
+
+
+@pytest.mark.skipif(not TEMPLATES.exists(), reason="needs the shared templates")
+def test_gemma_4s_template_takes_sounds_and_pictures():
+    source = (TEMPLATES / "google-gemma-4-31B-it.jinja").read_text()
+    with hearing("gemma4", template=source) as service:
+        turn = turn_of(service, user([audio(), text("and"), image()]))
+        assert [run.tile.is_sound for _, run in turn.media] == [True, False]
+        shown = service.model.tokenizer.decode(turn.tokens)
+        assert re.search(r"user\s+<\|audio>(<\|audio\|>){25}<audio\|>\s*and\s*<\|image>", shown)
+
+
+def test_a_checkpoint_with_only_mistrals_tokenizer_gets_mistrals_format(tmp_path):
+    folder = copy_checkpoint(tmp_path / "hf")
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    tekken = json.loads((FIXTURE.parent / "voxtral-realtime" / "tekken.json").read_text())
+    tekken["config"] |= {"default_vocab_size": 512, "default_num_special_tokens": 168}
+    (folder / "tekken.json").write_text(json.dumps(tekken))
+    convert(folder, path := tmp_path / "model.gguf", "bf16", "voxtral")
+    with running(path, projector=str(listeners.projector("voxtral"))) as service:
+        asked = user([audio(), text("What is it?")]), assistant("A speech."), user("By whom?")
+        assert turn_of(service, *asked).tokens == [  # as mistral-common 1.13 encodes it
+            *(1, 3, 25, *[24] * 375, 255, 272, 437, 200, 443, 200, 444, 231, 4),
+            *(233, 433, 280, 269, 269, 499, 214, 2, 3, 234, 289, 453, 272, 481, 231, 4),
+        ]
 
 
 def test_a_model_that_only_hears_refuses_a_picture():

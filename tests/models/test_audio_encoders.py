@@ -82,7 +82,13 @@ def test_the_reference_matches(name):
 
 @pytest.mark.parametrize("name", AUDIO)
 def test_the_kernels_match(name, isa):
-    check(name, cpu, ["short", "tiny", "long"], 0.01, KERNELS)
+    check(name, cpu, ["short"], 0.01, KERNELS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AUDIO)
+def test_the_shortest_clip_and_one_past_a_window_match(name):
+    check(name, cpu, ["tiny", "long"], 0.01, KERNELS)
 
 
 @pytest.mark.parametrize("name", AUDIO)
@@ -119,6 +125,13 @@ def test_gemma_4_sees_and_hears_from_one_file():
     seen = encoded(model.encoder, case["tiles"][0])
     assert np.abs(seen - case["embeddings"]).max() < 0.01 * seen.std()
     assert np.array_equal(model.embeddings(clip("short")), heard)
+
+
+def test_a_checkpoint_that_has_dropped_its_audio_weights_still_sees(tmp_path):
+    folder = shutil.copytree(vision.checkpoint("gemma4"), tmp_path / "hf")
+    shutil.copy(AUDIO_FOLDERS / "gemma4" / "config.json", folder)
+    convert_projector(folder, path := tmp_path / "mmproj.gguf", "bf16", "gemma4")
+    assert loaded("gemma4", reference, ModelFile.open(path)).processor is None
 
 
 def test_an_unknown_audio_encoder_beside_an_image_encoder_is_left_alone():
@@ -180,7 +193,12 @@ def test_the_converter_refuses_what_a_file_cannot_say(name, change, problem, tmp
 
 
 @pytest.fixture(
-    scope="module", params=[(n, f) for n in PLACEHOLDERS for f in ("gguf", "hf")], ids="/".join
+    scope="module",
+    params=[
+        *[("qwen2-audio", "gguf"), ("qwen2-audio", "hf"), ("voxtral", "gguf")],
+        pytest.param(("voxtral", "hf"), marks=pytest.mark.slow),
+    ],
+    ids="/".join,
 )
 def shared_error(request, tmp_path_factory):
     """Of the embeddings, in their deviations, and of the log-probabilities at every position."""

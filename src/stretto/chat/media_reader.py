@@ -60,9 +60,7 @@ class WouldWaitError(Exception):
 
 class TooManyItemsError(RequestError):
     def __init__(self, field: str, count: int) -> None:
-        problem = (
-            f"the request has {count} images, videos and sounds, and the limit is {MOST_ITEMS}"
-        )
+        problem = f"the request has {count} images and other media, and the limit is {MOST_ITEMS}"
         super().__init__(field, f"{problem}; leave out the oldest")
 
 

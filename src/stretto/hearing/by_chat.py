@@ -104,6 +104,7 @@ class _Transcription:
         sound = Prepared("audio", processor.samples([samples], WINDOW), processor.placeholder)
         given = {
             "temperature": task.temperature,
+            "seed": 0,
             "max_tokens": _SPARE_TOKENS + _FASTEST_SPEECH * len(samples) // RATE,
             "n_probs": int(task.is_timed),
             "cache_prompt": False,  # a recording would push out conversations

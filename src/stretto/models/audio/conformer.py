@@ -71,7 +71,7 @@ class Conformer:
         frames, bands = tile.values.shape
         if bands != self._bands or not 0 < frames <= WINDOW_FRAMES:
             raise ValueError("it has a sound that was prepared for another encoder")
-        return math.ceil(frames / 4)
+        return math.ceil(len(tile.values) / 4)
 
     def encode(self, tile: Tile) -> Generator[None, None, Floats]:
         features: Floats = tile.values[:, :, None]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stretto.weights.convert.audio.projector import TOWER, AudioProjector
-from stretto.weights.convert.layout import Layout, Part
+from stretto.weights.convert.layout import Layout, Names, Part
 from stretto.weights.convert.steps import Taps, Values
 
 _CONNECTOR = r"^(model\.)?embed_audio\."
@@ -17,7 +17,7 @@ _MATRICES = {
     "lconv1d.linear_start": "conv_pw1",
     "lconv1d.linear_end": "conv_pw2",
 }
-_OTHERS = {
+_OTHERS: Names = {
     **{f"{half}.pre_layer_norm": f"ffn_norm{suffix}" for half, suffix in _HALVES.items()},
     **{f"{half}.post_layer_norm": f"ffn_post_norm{suffix}" for half, suffix in _HALVES.items()},
     "norm_pre_attn": "attn_pre_norm",

@@ -25,7 +25,7 @@ class _AsColumn(OfNoMatrix):
 
 
 def _layout(connector: Names) -> Layout:
-    outside = {
+    outside: Names = {
         **{f"conv{n}.weight": f"a.conv1d.{n}.weight" for n in (1, 2)},
         **{f"conv{n}.bias": Part(f"a.conv1d.{n}.bias", _AsColumn()) for n in (1, 2)},
         "embed_positions": "a.position_embd",
