@@ -36,6 +36,7 @@ class ServingSettings:
     embeddings: bool = False
     metrics: bool = False
     slots: bool = True
+    page: bool = True  # the web page, whose status view needs /status
     props: bool = False  # POST /props
     max_queue: int = 4096  # requests that may wait for their turn
     reply_memory: bool = False
