@@ -5,6 +5,7 @@ import random
 from copy import deepcopy
 
 import pytest
+from starlette.routing import Route
 from support.models import tiny_variant
 from support.scripted import TEMPLATE
 from support.server import serving
@@ -166,7 +167,11 @@ WILD = [
 FIELDS = sorted(
     ChatBody.model_fields.keys() - {"n", "n_cmpl"} | {"suffix", "previous_response_id", "store"}
 )
-ROUTES = sorted((route.path, min(route.methods)) for route in create_app(Access()).routes)
+ROUTES = sorted(
+    (route.path, min(route.methods))
+    for route in create_app(Access()).routes
+    if isinstance(route, Route)
+)
 
 
 def places(value):

@@ -21,7 +21,7 @@ Alternatives = Annotated[int, Field(ge=0, le=MOST_LOGPROBS)]
 
 # Claude Code changes this line of its system prompt with every request, which would defeat the
 # cache. Proxies carry it into the other dialects.
-_BILLING = re.compile(r"^[ \t]*x-anthropic-billing-header:[^\n]*\n*", re.MULTILINE)
+BILLING = re.compile(r"^[ \t]*x-anthropic-billing-header:[^\n]*\n*", re.MULTILINE)
 
 
 class ChatBody(GenerationBody, Conversation):
@@ -118,7 +118,7 @@ def _unbilled(message: Any) -> Any:
     match message:
         case {"role": "system" | "developer", "content": str() | list() as content}:
             kept = (
-                _BILLING.sub("", content) if isinstance(content, str) else _unbilled_parts(content)
+                BILLING.sub("", content) if isinstance(content, str) else _unbilled_parts(content)
             )
             return message | {"content": kept} if kept or not content else _GONE
     return message
@@ -128,8 +128,8 @@ def _unbilled_parts(parts: list[Any]) -> list[Any]:
     kept = []
     for part in parts:
         match part:
-            case {"text": str(text)} if _BILLING.search(text):
-                kept += [part | {"text": rest} for rest in [_BILLING.sub("", text)] if rest]
+            case {"text": str(text)} if BILLING.search(text):
+                kept += [part | {"text": rest} for rest in [BILLING.sub("", text)] if rest]
             case _:
                 kept.append(part)
     return kept

@@ -64,7 +64,7 @@ class Analysis:
         step = np.log(6.4) / 27
         mels = np.linspace(0, 15 + np.log(RATE / 2000) / step, self.bands + 2)
         edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * step))
-        return _between(edges, self.fft) * (2 / (edges[2:] - edges[:-2]))[:, None]
+        return np.asarray(_between(edges, self.fft) * (2 / (edges[2:] - edges[:-2]))[:, None])
 
 
 @dataclass(frozen=True)
