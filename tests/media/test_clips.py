@@ -168,5 +168,5 @@ def test_decoding_has_a_time_limit(monkeypatch):
 def test_without_pyav_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "stretto.media.video")
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(MediaError, match=r"stretto\[video\]"), open_clip(io.BytesIO(b"video")):
+    with pytest.raises(MediaError, match="the extra `video`"), open_clip(io.BytesIO(b"video")):
         pass

@@ -41,7 +41,9 @@ def open_clip(data: BinaryIO) -> Iterator[Clip]:
     except ImportError as error:
         if error.name != "av":
             raise
-        raise MediaError("video needs PyAV: run `pip install 'stretto[video]'`") from None
+        from stretto.core.extras import needs_extra
+
+        raise MediaError(needs_extra("video", "video")) from None
     with closing(Video(data)) as video:
         yield video
 
