@@ -10,6 +10,8 @@ from support.vision import cases, encoded, language, projector
 
 from stretto.core.errors import ModelError
 from stretto.core.media import Tile
+from stretto.media.processors import processors_for
+from stretto.media.processors.llava import Llava
 from stretto.models import build_network
 from stretto.models.vision import chain, open_encoder
 from stretto.weights.model_file import ModelFile
@@ -70,6 +72,12 @@ def test_the_oldest_qwen2_files_name_a_wrong_activation_and_have_an_empty_table(
 def test_older_llava_files_have_dropped_their_last_block(counted):
     keys = {"projector_type": None, "vision.feature_layer": None, "vision.block_count": counted}
     assert_same(with_keys(mmproj("llava"), keys), "llava")
+
+
+def test_the_oldest_llava_files_name_no_projector_and_still_get_its_processor():
+    file = with_keys(mmproj("llava"), {"projector_type": None})
+    processors = processors_for(file, ModelFile.open(language("llava")))
+    assert isinstance(processors.vision, Llava)
 
 
 def test_blocks_after_llavas_feature_layer_are_not_run(tmp_path):

@@ -19,6 +19,12 @@ from stretto.engine.model import WORKING_MEMORY, open_network
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring
 from stretto.models.control_vector import load_directions
+from stretto.weights.mmproj_keys import (
+    audio_projector_type,
+    has_audio,
+    has_vision,
+    image_projector_type,
+)
 from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
 
@@ -107,22 +113,18 @@ def _formats_line(report: dict[str, Any]) -> str:
 
 def _projector_report(file: ModelFile) -> dict[str, Any]:
     """Whether it fits a model shows only beside that model."""
-    from stretto.media.processors import AUDIO_FAMILIES, has_vision
+    from stretto.media.processors import AUDIO_FAMILIES
     from stretto.models.vision import PROJECTORS
 
-    named = (file.get(f"clip.{part}projector_type", str, "") for part in ("", "vision.", "audio."))
-    oldest = "mlp" if "clip.has_llava_projector" in file.metadata else "unnamed"
-    kinds = list(dict.fromkeys(filter(None, named))) or [oldest]
+    kinds = [image_projector_type(file)] if has_vision(file) else []
+    if has_audio(file) or not kinds:
+        kinds.append(audio_projector_type(file))
     section = "vision" if has_vision(file) else "audio"
-    keys = {
-        "blocks": "block_count",
-        "width": "embedding_length",
-        "patch_size": "patch_size",
-    }
+    keys = {"blocks": "block_count", "width": "embedding_length", "patch_size": "patch_size"}
     return {
         "path": str(file.path),
         "family": "clip",
-        "projector": " and ".join(kinds),
+        "projector": " and ".join(dict.fromkeys(kinds)),
         "supported": kinds[0] in PROJECTORS or kinds[0] in AUDIO_FAMILIES,
         "parameters": file.parameters,
         **{name: file.get(f"clip.{section}.{key}", int, 0) for name, key in keys.items()},

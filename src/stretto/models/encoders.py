@@ -5,13 +5,14 @@ from typing import Protocol
 
 from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.media import Tile
-from stretto.media.processors import audio_projector, has_vision
+from stretto.media.processors import audio_projector
 from stretto.models.audio import stacking
 from stretto.models.audio.conformer import Conformer
 from stretto.models.audio.conformer_block import ConformerSource
 from stretto.models.audio.tower import AudioSource
 from stretto.models.source import Source
 from stretto.models.vision import open_encoder
+from stretto.weights.mmproj_keys import has_vision
 from stretto.weights.model_file import ModelFile
 
 

@@ -6,6 +6,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 from stretto.core.errors import ModelError
 from stretto.core.media import Medium
 from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import (
+    audio_projector_type,
+    has_audio,
+    has_vision,
+    image_projector_type,
+)
 from stretto.weights.model_file import ModelFile
 
 if TYPE_CHECKING:
@@ -55,16 +61,11 @@ class Processors(NamedTuple):
         return (*marks, self.audio.mark) if self.audio else marks
 
 
-def has_vision(file: ModelFile) -> bool:
-    """The oldest files do not say so."""
-    return file.get("clip.has_vision_encoder", bool, not _has_audio(file))
-
-
 def audio_projector(file: ModelFile) -> str:
     """Its name, if it has one. One that is not supported is ignored beside an image encoder."""
-    if not _has_audio(file) and has_vision(file):
+    if not has_audio(file) and has_vision(file):
         return ""
-    kind = file.get("clip.audio.projector_type", str, file.get("clip.projector_type", str, ""))
+    kind = audio_projector_type(file)
     if kind not in AUDIO_FAMILIES and not has_vision(file):
         raise ModelError(
             f"{file.path} has the audio projector {kind[:80]!r}, which is not supported; "
@@ -87,7 +88,7 @@ def processors_for(
 def _for_images(
     file: ModelFile, language: ModelFile, least_tokens: int, most_tokens: int
 ) -> Processor:
-    kind = file.get("clip.projector_type", str, "") or file.get("clip.vision.projector_type", str)
+    kind = image_projector_type(file)
     if kind not in _FAMILIES:
         known = ", ".join(_FAMILIES)
         raise ModelError(f"{file.path} has the projector {kind!r}; those supported are {known}")
@@ -96,10 +97,6 @@ def _for_images(
     settings = Settings(file, language, max(least_tokens, 0), max(most_tokens, 0))
     processor: Processor = _made(_FAMILIES[kind], settings)
     return processor
-
-
-def _has_audio(file: ModelFile) -> bool:
-    return file.get("clip.has_audio_encoder", bool, False)
 
 
 def _made(family: str, settings: Settings) -> Any:

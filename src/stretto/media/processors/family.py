@@ -11,7 +11,8 @@ from stretto.core.media import Medium, Run
 from stretto.media.clips import Clip, open_clip
 from stretto.media.cutting import resized
 from stretto.media.pictures import Picture, Size
-from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 Parts = Iterator[str | Run]
 

@@ -9,7 +9,8 @@ from stretto.media.clips import Clip
 from stretto.media.cutting import Grid, tile_of, within
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts, clock, starts
-from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 
 class Gemma3(Family):

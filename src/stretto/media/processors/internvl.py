@@ -9,7 +9,8 @@ from stretto.media.clips import Clip
 from stretto.media.cutting import Grid, tile_of, tiles_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts, frames_for, middles
-from stretto.media.processors.settings import LLAMA_CPP, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP
 
 _MOST_TILES = 128
 

@@ -8,7 +8,8 @@ from stretto.core.media import Run
 from stretto.media.cutting import centred, resized, tile_of, tiles_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts
-from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 _MOST_PADDED = 4096  # on a side; a thin picture would otherwise become a huge square
 

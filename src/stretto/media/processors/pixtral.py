@@ -8,7 +8,8 @@ from stretto.core.media import Run
 from stretto.media.cutting import Grid, grid_by_area, tile_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts
-from stretto.media.processors.settings import LLAMA_CPP, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP
 
 _MOST_PER_FRAME = 256
 

@@ -11,7 +11,8 @@ from stretto.media.clips import Clip
 from stretto.media.cutting import Grid, grid_by_area, tile_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts, require, starts
-from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 _START, _END = "<|vision_start|>", "<|vision_end|>"
 # The checkpoints allow 16384, but attention in the encoder grows with the square of this.

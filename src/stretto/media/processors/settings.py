@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from stretto.weights.model_file import ModelFile
 
-LLAMA_CPP = "clip.vision."
-OURS = "stretto.processor."  # what llama.cpp has no key for
-
 
 @dataclass(frozen=True)
 class Settings:

@@ -11,7 +11,8 @@ from stretto.media.clips import Clip
 from stretto.media.cutting import Grid, tile_of, tiles_of
 from stretto.media.pictures import Size
 from stretto.media.processors.family import Family, Parts, clock
-from stretto.media.processors.settings import LLAMA_CPP, OURS, Settings
+from stretto.media.processors.settings import Settings
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 _AROUND = "<fake_token_around_image>"
 _MOST_ACROSS = 6  # the vocabulary has markers for so many rows and columns

@@ -7,6 +7,7 @@ from stretto.models.source import Source
 from stretto.models.vision.encoder import Encoder
 from stretto.models.vision.projectors import gemma, idefics3, internvl, llava, pixtral, qwen
 from stretto.models.vision.source import VisionSource
+from stretto.weights.mmproj_keys import image_projector_type
 from stretto.weights.model_file import ModelFile
 
 __all__ = ["PROJECTORS", "Encoder", "open_encoder"]
@@ -32,8 +33,7 @@ def open_encoder(file: ModelFile, language: Source) -> Encoder:
             f"{file.path} is of the family {source.family[:80]!r}, and not a projector; "
             "name the model's mmproj file"
         )
-    kind = source.text("projector_type", "") or source.text("vision.projector_type", "")
-    kind = kind or ("mlp" if source.has("has_llava_projector") else "unnamed")  # the oldest files
+    kind = image_projector_type(file)
     if kind not in PROJECTORS:
         raise ModelError(
             f"{file.path} has the projector {kind[:80]!r}, which is not supported; "

@@ -9,8 +9,8 @@ from pydantic import Field, PositiveFloat
 from stretto.core.fields import Fields
 from stretto.weights.convert.config import Count, JsonFile
 from stretto.weights.convert.files import Json, read_json
+from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
-_LLAMA_CPP, _OURS = "clip.vision.", "stretto.processor."
 _HALVES = [0.5] * 3, [0.5] * 3
 _CLIP = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
 _UNCHANGED = [0.0] * 3, [1.0] * 3
@@ -88,9 +88,9 @@ def processing_keys(folder: Path, projector_type: str) -> dict[str, Any]:
     else:
         mean, std = _UNCHANGED
     keys = {
-        _LLAMA_CPP + "image_mean": mean,
-        _LLAMA_CPP + "image_std": std,
-        _OURS + "resample": image.resample,
+        LLAMA_CPP + "image_mean": mean,
+        LLAMA_CPP + "image_std": std,
+        OURS + "resample": image.resample,
     }
     if projector_type in _FAMILIES:
         keys |= _FAMILIES[projector_type](image, video, model)
@@ -112,53 +112,53 @@ def _channels(given: list[float] | float | None, usual: list[float]) -> list[flo
 def _smolvlm(image: _Processor, video: _Processor, model: _Model) -> Json:
     sampling = video.video_sampling if video.video_sampling.fps else image.video_sampling
     return {
-        _LLAMA_CPP + "preproc_image_size": image.edges.longest_edge,
-        _OURS + "splits": image.do_image_splitting,
-        _OURS + "video_rate": sampling.fps or video.fps,
-        _OURS + "video_max_frames": sampling.max_frames or video.num_frames,
+        LLAMA_CPP + "preproc_image_size": image.edges.longest_edge,
+        OURS + "splits": image.do_image_splitting,
+        OURS + "video_rate": sampling.fps or video.fps,
+        OURS + "video_max_frames": sampling.max_frames or video.num_frames,
     }
 
 
 def _qwen(image: _Processor, video: _Processor, model: _Model) -> Json:
     return {
-        _LLAMA_CPP + "image_min_pixels": image.pixels[0],
-        _LLAMA_CPP + "image_max_pixels": image.pixels[1],
-        _OURS + "video_min_pixels": video.pixels[0],
-        _OURS + "video_max_pixels": video.pixels[1],
-        _OURS + "video_rate": video.fps,
-        _OURS + "video_max_frames": video.max_frames,
-        _OURS + "positions_per_second": model.vision_config.tokens_per_second,
+        LLAMA_CPP + "image_min_pixels": image.pixels[0],
+        LLAMA_CPP + "image_max_pixels": image.pixels[1],
+        OURS + "video_min_pixels": video.pixels[0],
+        OURS + "video_max_pixels": video.pixels[1],
+        OURS + "video_rate": video.fps,
+        OURS + "video_max_frames": video.max_frames,
+        OURS + "positions_per_second": model.vision_config.tokens_per_second,
     }
 
 
 def _gemma4(image: _Processor, video: _Processor, model: _Model) -> Json:
     return {
-        _OURS + "image_tokens": image.max_soft_tokens,
-        _OURS + "video_frame_tokens": video.max_soft_tokens,
-        _OURS + "video_max_frames": video.num_frames,
-        _OURS + "both_ways": model.text_config.use_bidirectional_attention == "vision",
+        OURS + "image_tokens": image.max_soft_tokens,
+        OURS + "video_frame_tokens": video.max_soft_tokens,
+        OURS + "video_max_frames": video.num_frames,
+        OURS + "both_ways": model.text_config.use_bidirectional_attention == "vision",
     }
 
 
 def _internvl(image: _Processor, video: _Processor, model: _Model) -> Json:
     return {
-        _LLAMA_CPP + "preproc_min_tiles": image.min_patches or model.min_dynamic_patch,
-        _LLAMA_CPP + "preproc_max_tiles": image.max_patches or model.max_dynamic_patch,
+        LLAMA_CPP + "preproc_min_tiles": image.min_patches or model.min_dynamic_patch,
+        LLAMA_CPP + "preproc_max_tiles": image.max_patches or model.max_dynamic_patch,
     }
 
 
 def _pixtral(image: _Processor, video: _Processor, model: _Model) -> Json:
-    return {_LLAMA_CPP + "preproc_image_size": image.edges.longest_edge}
+    return {LLAMA_CPP + "preproc_image_size": image.edges.longest_edge}
 
 
 def _llava(image: _Processor, video: _Processor, model: _Model) -> Json:
     if canvases := image.image_grid_pinpoints or model.image_grid_pinpoints:
         return {
-            _LLAMA_CPP + "image_grid_pinpoints": [side for canvas in canvases for side in canvas],
-            _LLAMA_CPP + "mm_patch_merge_type": "spatial_unpad",
+            LLAMA_CPP + "image_grid_pinpoints": [side for canvas in canvases for side in canvas],
+            LLAMA_CPP + "mm_patch_merge_type": "spatial_unpad",
         }
     fit = "pad" if image.do_pad else "stretch" if image.edges.height else "crop"
-    return {_OURS + "fit": fit, _OURS + "shortest_edge": image.edges.shortest_edge}
+    return {OURS + "fit": fit, OURS + "shortest_edge": image.edges.shortest_edge}
 
 
 _FAMILIES: dict[str, Callable[[_Processor, _Processor, _Model], Json]] = {
