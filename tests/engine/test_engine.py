@@ -2,6 +2,9 @@
 
 import dataclasses
 import queue
+import threading
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,6 +44,22 @@ def test_a_crowded_pool_gives_the_replies_of_an_empty_one():
     alone = [replies(model, request)[0][0] for request in requests]
     assert model.capacity.pages == 5
     assert [tokens for tokens, _ in replies(model, *requests)] == alone
+
+
+def test_preemptions_are_counted_and_lose_no_page():
+    model = load_model(TINY, EngineSettings(context=160, cache_ram=0, cache_disk=0))
+    with closing(Engine(model)) as engine:
+        gate, inbox = threading.Event(), queue.SimpleQueue()
+        engine.between_steps(partial(gate.wait, 60))  # so that they start together
+        for user in range(3):
+            engine.submit(Request([user] * 20, SAMPLING, 130), inbox.put)
+        gate.set()
+        assert isinstance(inbox.get(timeout=60), Token)
+        for _ in range(3):
+            while isinstance(inbox.get(timeout=60), Token):
+                pass
+        assert engine.preemptions > 0
+        assert engine.between_steps(lambda: engine.pages_held).result() == 0
 
 
 def test_logprobs_are_the_references_even_for_an_unlikely_token():

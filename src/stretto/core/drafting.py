@@ -87,3 +87,4 @@ class DraftSettings:
     static_ngrams: str = ""  # files in llama.cpp's format
     dynamic_ngrams: str = ""
     corpus: str = ""
+    mtp: bool = True  # whether a head in the model's own file is used

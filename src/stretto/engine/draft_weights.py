@@ -28,7 +28,7 @@ def with_drafter(wiring: Wiring, settings: DraftSettings) -> Wiring:
             raise ModelError(f"{target.file.path.name} writes no text, so it needs no drafter")
         source = Source(ModelFile.open(locate(settings.model)), target.context, drafts=True)
         drafter = _from_file(source, target, decoder)
-    elif isinstance(decoder, Decoder) and has_mtp(target):
+    elif settings.mtp and isinstance(decoder, Decoder) and has_mtp(target):
         drafter = Mtp(target, target, decoder)
     for kind in named:
         if not drafter:

@@ -86,6 +86,16 @@ class Engine:
     def pages_in_use(self) -> int:
         return self._tiers.pool.pages.size - self._tiers.pool.pages.free
 
+    @property
+    def pages_held(self) -> int:
+        """Those that are neither free nor evictable; none while nothing runs."""
+        return self._tiers.pool.pages.size - self._tiers.pool.available
+
+    @property
+    def preemptions(self) -> int:
+        """How often a sequence has had to give up its pages for an older one."""
+        return self._scheduler.preemptions
+
     def queued_pixel_bytes(self) -> int:
         """Of the sequences that are waiting."""
         return sum(each.media.size for each in self._scheduler.waiting.copy() if each.media)

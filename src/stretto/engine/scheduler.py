@@ -53,6 +53,7 @@ class Scheduler:
         self._round, self._arrivals = 0, count()
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
+        self.preemptions = 0  # for want of pages
 
     def add(self, sequence: Sequence) -> None:
         """Calls take turns, so that one with many sequences does not hold up the next."""
@@ -114,6 +115,7 @@ class Scheduler:
         for sequence in self.running.copy():
             while sequence.lease and not self.pool.extend(sequence.lease, len(sequence.tokens)):
                 self.preempt(self.running[-1])
+                self.preemptions += 1
 
     def _admit(self, moves: list[Move]) -> list[Sequence]:
         """A move may read pages that have just been evicted, so it is its step's only admission."""
