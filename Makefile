@@ -7,7 +7,8 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: serve test test-slow test-neon test-acceptance test-sanitizers lint format clean
+.PHONY: serve test test-slow test-neon test-acceptance test-sanitizers test-dist
+.PHONY: dist lint format clean
 
 serve: .venv/installed
 	@model='$(MODEL)'; \
@@ -30,6 +31,18 @@ test-acceptance: .venv/installed .venv/tools
 test-sanitizers: .venv/installed .venv/tools
 	tests/slow/sanitizers.sh
 
+test-dist:
+	PYTHON='$(PYTHON)' tests/slow/dist.sh
+
+# The wheel is built from the sdist, which shows that the sdist is whole.
+dist: .venv/dist-tools
+	rm -rf dist
+	$(BIN)/python -m build
+ifeq ($(shell uname -s),Linux)
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+endif
+
 lint: .venv/installed .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,7 +56,7 @@ format: .venv/tools
 	@$(BIN)/clang-format -i $(NATIVE)
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 # The build tools stay in .venv, so that a change to one kernel recompiles only that.
 .venv/created:
@@ -60,4 +73,8 @@ clean:
 
 .venv/tools: .venv/created pyproject.toml
 	$(PIP) --group dev
+	@touch $@
+
+.venv/dist-tools: .venv/created pyproject.toml
+	$(PIP) --group dist
 	@touch $@
