@@ -1,43 +1,28 @@
 """The table of routes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp
 
-from stretto import hearing
 from stretto.api import adapters, embeddings, info, metrics, native, saved_slots, slots, tokens
 from stretto.api.anthropic import routes as anthropic
-from stretto.api.audio import transcriptions, voices_only
+from stretto.api.audio import transcriptions
 from stretto.api.audio.realtime import route as realtime
 from stretto.api.audio.speech import SpeechEndpoint
-from stretto.api.call import Call, Memory
+from stretto.api.call import Memory
+from stretto.api.endpoint import Endpoint, Handler, Queue
 from stretto.api.errors import error_response
-from stretto.api.exchange import off_loop, off_loop_in_turn
 from stretto.api.guard import Access, Guard
 from stretto.api.openai import chat, completions
 from stretto.api.responses import routes as responses
-from stretto.api.uploads import form_of
-from stretto.api.wire import (
-    LARGEST_BODY,
-    LARGEST_BODY_WITH_MEDIA,
-    HttpError,
-    decode_json,
-    read_body,
-)
-from stretto.chat.service import Service
-from stretto.core.errors import StrettoError, UnavailableError, first_line
+from stretto.api.wire import HttpError
+from stretto.core.errors import StrettoError, first_line
 
-Handler = Callable[[Call], ASGIApp]
-
-# A path that begins with [/v1] exists with and without it.
 _GET: dict[str, Handler] = {
     "[/v1]/health": info.health,
     "[/v1]/models": info.models,
@@ -47,12 +32,13 @@ _GET: dict[str, Handler] = {
     "/slots/list": slots.sequences,
     "/list": saved_slots.listing,
     "/metrics": metrics.report,
+    "/status": metrics.status,
     "/lora-adapters": adapters.loras,
     "/control-vectors": adapters.vectors,
     "[/v1]/responses/{id}": responses.retrieve,
     "[/v1]/responses/{id}/input_items": responses.input_items,
 }
-_SLOW = {info.props, slots.sequences, saved_slots.listing}  # too slow for the event loop
+_SLOW = {info.props, slots.sequences, saved_slots.listing}
 _DELETE: dict[str, Handler] = {"[/v1]/responses/{id}": responses.delete}
 _POST: dict[str, Handler] = {
     "/props": info.change_props,
@@ -91,9 +77,25 @@ _UPLOADS: dict[str, Handler] = {
 }
 
 
-def create_app(access: Access) -> Starlette:
+def create_app(access: Access | None) -> Starlette:
     """Every route answers 503 until `app.state.service` or `app.state.voices` is set."""
-    memory, queue = Memory(), _Queue()
+    app = app_with(routes(), access)
+    app.state.service = app.state.voices = None
+    return app
+
+
+def app_with(table: list[BaseRoute], access: Access | None) -> Starlette:
+    """Without `access`, a call has been checked already, and comes with its tenant."""
+    handled = (StrettoError, HTTPException, ClientDisconnect, Exception)
+    return Starlette(
+        routes=table,
+        middleware=[Middleware(Guard, access)] if access else [],
+        exception_handlers=dict.fromkeys(handled, _on_error),
+    )
+
+
+def routes() -> list[BaseRoute]:
+    memory, queue, speech = Memory(), Queue(), SpeechEndpoint()
     tables = (
         ("POST", _QUEUED, queue),
         ("POST", _UPLOADS, queue),
@@ -101,77 +103,26 @@ def create_app(access: Access) -> Starlette:
         ("GET", _GET, None),
         ("DELETE", _DELETE, None),
     )
-    routes = [
-        Route(spelling, _Endpoint(handler, memory, waits_in), methods=[method])
+    endpoints: list[tuple[str, str, ASGIApp]] = [
+        (method, path, Endpoint(handler, memory, waits_in, table is _UPLOADS, handler in _SLOW))
         for method, table, waits_in in tables
         for path, handler in table.items()
-        for spelling in {path.replace("[/v1]", prefix) for prefix in ("", "/v1")}
     ]
-    speech = SpeechEndpoint()
-    routes += [Route(f"{prefix}/audio/speech", speech, methods=["POST"]) for prefix in ("", "/v1")]
-    middleware = [Middleware(Guard, access)]
-    handled = (StrettoError, HTTPException, ClientDisconnect, Exception)
-    app = Starlette(
-        routes=[*routes, *realtime.routes()],
-        middleware=middleware,
-        exception_handlers=dict.fromkeys(handled, _on_error),
-    )
-    app.state.service = app.state.voices = None
-    return app
+    found = [
+        Route(spelling, endpoint, methods=[method])
+        for method, path, endpoint in [*endpoints, ("POST", "[/v1]/audio/speech", speech)]
+        for spelling in spellings(path)
+    ]
+    return [*found, *realtime.routes()]
 
 
-class _Queue:
-    """Counts the calls that use the engine. Only the event loop touches it."""
-
-    def __init__(self) -> None:
-        self._calls = 0
-
-    @contextmanager
-    def place(self, service: Service) -> Iterator[None]:
-        limit = service.serving.max_queue
-        if self._calls >= service.model.settings.parallel + limit:
-            raise HttpError(429, f"{limit} calls are waiting, which is the limit of --max-queue")
-        self._calls += 1
-        try:
-            yield
-        finally:
-            self._calls -= 1
+def spellings(path: str) -> list[str]:
+    """One that begins with [/v1] exists with and without it."""
+    return sorted({path.replace("[/v1]", prefix) for prefix in ("", "/v1")})
 
 
-class _Endpoint:
-    def __init__(self, handler: Handler, memory: Memory, queue: _Queue | None) -> None:
-        self._handler, self._memory, self._queue = handler, memory, queue
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        if (service := request.app.state.service) is None:
-            if (voices := request.app.state.voices) is None:
-                raise UnavailableError("Loading model")
-            return await voices_only.answer(voices, self._handler, request)(scope, receive, send)
-        parameters = {**request.query_params, **request.path_params}
-        call = Call(service, self._memory, scope["tenant"], parameters)
-        if request.method != "POST":
-            respond = partial(self._handler, call)
-            response = await off_loop(respond) if self._handler in _SLOW else respond()
-            return await response(scope, receive, send)
-        if self._queue and self._handler in _UPLOADS.values():
-            hearing.transcriber(service)  # refuses before the file is sent
-            with self._queue.place(service):  # first, as it also limits the temporary files
-                async with form_of(request) as form:
-                    response = await off_loop(partial(self._handler, call._replace(body=form)))
-                    return await response(scope, receive, send)
-        limit = LARGEST_BODY_WITH_MEDIA if service.media else LARGEST_BODY
-        body, encoding = (
-            await read_body(request, limit),
-            request.headers.get("content-encoding", ""),
-        )
-        decoded = cache(lambda: decode_json(body, encoding, limit) if body else None)
-        with self._queue.place(service) if self._queue else nullcontext():
-            response = await off_loop_in_turn(
-                lambda may_wait: self._handler(call._replace(body=decoded(), may_wait=may_wait))
-            )
-            decoded.cache_clear()
-            return await response(scope, receive, send)
+def takes_upload(path: str) -> bool:
+    return any(path in spellings(each) for each in _UPLOADS)
 
 
 async def _on_error(request: Request, error: Exception) -> Any:

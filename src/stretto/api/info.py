@@ -1,5 +1,6 @@
 """Routes that describe the server and its model."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.util import find_spec
 
@@ -32,26 +33,48 @@ def health(call: Call) -> Response:
 
 
 def models(call: Call) -> Response:
-    service, name = call.service, call.service.name
-    abilities = ["completion"] if service.model.layout.causal else []
-    if service.media:
-        abilities.append("multimodal")
-    if service.serves_embeddings:
-        abilities.append("rerank" if service.model.pooling == "rank" else "embedding")
+    service, name, abilities = call.service, call.service.name, _abilities(call.service)
     family, quantization = service.model.wiring.source.family, service.model.file.quantization
     details = {"format": "gguf", "family": family, "quantization_level": quantization}
-    return json_response(
-        {
-            "object": "list",
-            "data": [_entry(service)],
-            "models": [
-                {"name": name, "model": name, "capabilities": abilities, "details": details}
-            ],
-            "has_more": False,
-            "first_id": name,
-            "last_id": name,
-        }
-    )
+    as_in_ollama = {"name": name, "model": name, "capabilities": abilities, "details": details}
+    return json_response(listing([_entry(service)]) | {"models": [as_in_ollama]})
+
+
+def _abilities(service: Service) -> list[str]:
+    model = service.model
+    if model.wiring.encoder or model.wiring.listener:
+        return ["transcription"]
+    if model.wiring.source.family == "soprano":
+        return ["speech"]
+    has = {
+        "completion": model.layout.causal,
+        "multimodal": service.media,
+        "transcription": service.media and "audio" in service.media.kinds,
+        "rerank" if model.pooling == "rank" else "embedding": service.serves_embeddings,
+    }
+    return [ability for ability, is_there in has.items() if is_there]
+
+
+def listing(entries: list[Json]) -> Json:
+    first, last = (entries[0]["id"], entries[-1]["id"]) if entries else (None, None)
+    page = {"has_more": False, "first_id": first, "last_id": last}
+    return {"object": "list", "data": entries, **page}
+
+
+def named(name: str, aliases: Sequence[str], tags: Sequence[str]) -> Json:
+    """A model's entry, in llama-server's, OpenAI's and Anthropic's terms at once."""
+    return {
+        "id": name,
+        "object": "model",
+        "type": "model",
+        "display_name": name,
+        "created": STARTED,
+        "created_at": datetime.fromtimestamp(STARTED, UTC).isoformat(),
+        "lifecycle": "active",
+        "owned_by": "llamacpp",  # by which clients know the dialect
+        "aliases": list(aliases or [name]),
+        "tags": list(tags),
+    }
 
 
 def model(call: Call) -> Response:
@@ -68,19 +91,8 @@ def _modalities(service: Service) -> Json:
 
 
 def _entry(service: Service) -> Json:
-    """In llama-server's, OpenAI's and Anthropic's terms at once."""
     file, source = service.model.file, service.model.wiring.source
-    return {
-        "id": service.name,
-        "object": "model",
-        "type": "model",
-        "display_name": service.name,
-        "created": STARTED,
-        "created_at": datetime.fromtimestamp(STARTED, UTC).isoformat(),
-        "lifecycle": "active",
-        "owned_by": "llamacpp",  # by which clients know the dialect
-        "aliases": list(service.serving.aliases or [service.name]),
-        "tags": list(service.serving.tags),
+    return named(service.name, service.serving.aliases, service.serving.tags) | {
         "max_input_tokens": service.model.context,
         "meta": {
             "vocab_type": service.model.tokenizer.vocab_type,
@@ -116,7 +128,7 @@ def props(call: Call) -> Response:
             "media_marker": MEDIA_MARKER,
             "chat_template": chat.template.source,
             **for_tools,
-            "chat_template_caps": _capabilities(chat.abilities),
+            "chat_template_caps": _template_caps(chat.abilities),
             "chat_format": chat.format_name,
             "bos_token": chat.template.bos_token,
             "eos_token": chat.template.eos_token,
@@ -124,7 +136,7 @@ def props(call: Call) -> Response:
             "endpoint_slots": serving.slots,
             "endpoint_props": serving.props,
             "endpoint_metrics": serving.metrics,
-            "ui": False,
+            "ui": serving.page,
             "ui_settings": {},
             "cors_proxy_enabled": False,
             "build_info": BUILD,
@@ -133,7 +145,7 @@ def props(call: Call) -> Response:
     )
 
 
-def _capabilities(abilities: dict[str, bool]) -> Json:
+def _template_caps(abilities: dict[str, bool]) -> Json:
     """What a template lacks is made up for, so clients may send all of these."""
     always = (
         "system_role",

@@ -6,10 +6,13 @@ import socket
 import ssl
 import threading
 import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Self, cast
 
 import uvicorn
+from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from stretto.api.app import create_app
 from stretto.api.guard import Access
@@ -35,9 +38,11 @@ class _QuietServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, tls: ssl.SSLContext | None) -> None:
         super().__init__(config)
         self.stop: Future[None] = Future()
+        self.loop: Future[asyncio.AbstractEventLoop] = Future()
         self._tls = tls
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self.loop.set_result(asyncio.get_running_loop())
         self.config.ssl = self._tls
         await super().startup(sockets)
 
@@ -47,9 +52,14 @@ class _QuietServer(uvicorn.Server):
 
 class HttpServer:
     def __init__(
-        self, listeners: list[socket.socket], access: Access, site: Site, tls: ssl.SSLContext | None
+        self,
+        listeners: list[socket.socket],
+        access: Access,
+        site: Site,
+        tls: ssl.SSLContext | None,
+        app_for: Callable[[Access], ASGIApp] = create_app,
     ) -> None:
-        self._app = create_app(access)
+        self._app = app_for(access)
         config = uvicorn.Config(
             site.around(self._app, access),
             http="httptools",
@@ -75,7 +85,12 @@ class HttpServer:
         return self
 
     def offer(self, service: Service | None, voices: Voices | None = None) -> None:
+        assert isinstance(self._app, Starlette)
         self._app.state.service, self._app.state.voices = service, voices
+
+    def carry_out(self, work: Coroutine[Any, Any, None]) -> None:
+        """On the event loop, while the calling thread waits."""
+        asyncio.run_coroutine_threadsafe(work, self._server.loop.result()).result()
 
     def wait(self) -> None:
         self._ended.wait()

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from stretto.cli.flags.parser import UsageError, parse
+from stretto.cli.flags.model import SOURCES
+from stretto.cli.flags.parser import Given, UsageError, parse
 from stretto.cli.logs import start_logging
 from stretto.cli.startup import long_lived_objects, prepare_memory
 from stretto.core.errors import StrettoError
@@ -38,11 +39,21 @@ def _run(arguments: Sequence[str]) -> None:
     for notice in given.notices:
         log.warning(notice)
     # As an exception, so that requests are ended and half-written files removed.
-    stopped = 0 if given.command == "serve" else 128 + signal.SIGTERM
+    stopped = 0 if given.command in ("serve", "cluster") else 128 + signal.SIGTERM
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
-    if given.command in ("serve", "chat") and "model" in given and "spark_memory" not in given:
+    name = _way_to_serve(given) if given.command == "serve" else given.command
+    if name in ("serve", "chat") and "model" in given and "spark_memory" not in given:
         prepare_memory(given["model"])
-    _command(given.command).run(given)
+    _command(name).run(given)
+
+
+def _way_to_serve(given: Given) -> str:
+    """Only a model in a process of its own can be one of many, or give all its memory back."""
+    if not given.keys() & SOURCES:
+        return "routing"
+    for key in sorted(given.keys() & {"models_folder", "presets", "most_models"}):
+        log.warning("%s is ignored: one model is named", given.spellings[key])
+    return "routing" if given.get("idle_seconds", -1) > 0 else "serve"
 
 
 def _command(name: str) -> ModuleType:

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from starlette.types import ASGIApp
+
+from stretto.api.app import create_app
 from stretto.api.guard import Access
 from stretto.api.listener import is_loopback, listening, tls_context, url_of
 from stretto.api.server import HttpServer
@@ -21,35 +24,50 @@ from stretto.weights.locate_voice import is_piper_voice
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 20  # Kubernetes, by default, kills after 30
+DRAIN_SECONDS = 20  # Kubernetes, by default, kills after 30
 
 
 def run(given: Given) -> None:
-    load_service, site = prepare_service(given), Site(**fields_of(Site, given))
+    load_service = prepare_service(given)
+    with ExitStack() as running:
+        server, address = open_server(given, running, create_app)
+        service, voices = load(given, load_service, running)
+        server.offer(service, voices)
+        serve_until_stopped(server, address, service.engine.expect_close if service else None)
+
+
+def open_server(
+    given: Given, running: ExitStack, app_for: Callable[[Access], ASGIApp]
+) -> tuple[HttpServer, str]:
+    """It answers from now on, at the address that comes with it."""
+    site = Site(**fields_of(Site, given))
     tls = tls_context(given.get("certificate"), given.get("private_key"))
     hosts, port = given.get("hosts", ["127.0.0.1"]), given.get("port", 8080)
-    # How long a step may have to wait for the GIL while another thread parses a large request.
-    sys.setswitchinterval(0.001)
-    with ExitStack() as running:
-        listeners = running.enter_context(listening(hosts, port, given.get("reuse_port", False)))
-        urls = [url_of(listener, site.prefix, secure=bool(tls)) for listener in listeners]
-        access = Access(**fields_of(Access, given), loopback=is_loopback(listeners))
-        server = running.enter_context(HttpServer(listeners, access, site, tls))
-        service, voices = _load(given, load_service, running)
-        try:
-            server.offer(service, voices)
-            log.info("listening on %s", " and ".join(urls))
-            server.wait()
-        except SystemExit:  # SIGTERM; a second one interrupts the draining in turn
-            if service:
-                service.engine.expect_close()
-            server.drain(_DRAIN_SECONDS)
+    listeners = running.enter_context(listening(hosts, port, given.get("reuse_port", False)))
+    urls = [url_of(listener, site.prefix, secure=bool(tls)) for listener in listeners]
+    access = Access(**fields_of(Access, given), loopback=is_loopback(listeners))
+    server = running.enter_context(HttpServer(listeners, access, site, tls, app_for))
+    return server, " and ".join(urls)
 
 
-def _load(
+def serve_until_stopped(
+    server: HttpServer, address: str, before_draining: Callable[[], None] | None = None
+) -> None:
+    try:
+        log.info("listening on %s", address)
+        server.wait()
+    except SystemExit:  # SIGTERM; a second one interrupts the draining in turn
+        if before_draining:
+            before_draining()
+        server.drain(DRAIN_SECONDS)
+
+
+def load(
     given: Given, load_service: Callable[..., Service], running: ExitStack
 ) -> tuple[Service | None, Voices | None]:
     """At least one of the two."""
+    # How long a step may have to wait for the GIL while another thread parses a large request.
+    sys.setswitchinterval(0.001)
     paths, path, service = voice_paths(given), model_path(given), None
     if is_piper_voice(path):
         paths.insert(0, path)

@@ -7,7 +7,7 @@ from stretto.cli.flags.model import ADAPTERS, CACHE, CACHE_DIR, ENGINE, MEDIA, M
 from stretto.cli.flags.peers import PEERS
 from stretto.cli.flags.presets import PRESETS
 from stretto.cli.flags.replies import LIMITS, SAMPLING, TEMPLATES
-from stretto.cli.flags.server import ACCESS, EMBEDDINGS, LOG, SERVER
+from stretto.cli.flags.server import ACCESS, EMBEDDINGS, LOG, ROUTER, SERVER
 from stretto.cli.flags.values import choice, whole
 from stretto.core.settings import OUTPUT_TYPES
 
@@ -26,6 +26,7 @@ _CHAT = Group("chat", (
     Flag("-sysf -spf --system-prompt-file", "system_message",
          lambda name: files.prompt(name).rstrip(), "FILE"),
 ))
+_CLUSTER = Group("cluster", (Flag("--replicas", "replicas", whole(1, 256), "N", "(2)"),))
 _BENCH = Group("bench", (Flag("-r --repetitions", "repetitions", whole(1), "N", "(3)"), _JSON))
 _CONVERT = Group("output", (
     Flag("--outtype", "outtype", choice(*OUTPUT_TYPES), "TYPE",
@@ -43,10 +44,12 @@ _TRANSCRIPT = Group("transcript", (
 _NGRAMS = Group("output", (Flag("--outfile", "outfile", str, "FILE", "(CORPUS.ngrams)"),))
 
 COMMANDS = {command.name: command for command in (
-    Command("serve", "serve a model over HTTP", _NAMED_MODEL,
-            (MODEL, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, EMBEDDINGS,
-             ADAPTERS, ROPE, LOG, _UNLISTED._replace(flags=_UNLISTED.flags + PRESETS)),
-            needs=SOURCES),
+    Command("serve", "serve a model, or many, over HTTP", f"[{_NAMED_MODEL[1:-1]}]",
+            (MODEL, ROUTER, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, EMBEDDINGS,
+             ADAPTERS, ROPE, LOG, _UNLISTED._replace(flags=_UNLISTED.flags + PRESETS))),
+    Command("cluster", "serve replicas of a model on a local Ray", _NAMED_MODEL,
+            (MODEL, _CLUSTER, SERVER, ACCESS, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, EMBEDDINGS,
+             ADAPTERS, ROPE, LOG, _UNLISTED), needs=SOURCES),
     Command("chat", "talk to a model in the terminal", _NAMED_MODEL,
             (MODEL, _CHAT, ENGINE, CACHE, DRAFTING, *_REPLIES, MEDIA, ADAPTERS, ROPE, LOG,
              _UNLISTED),
@@ -65,5 +68,7 @@ COMMANDS = {command.name: command for command in (
             f"CORPUS {_NAMED_MODEL}", (MODEL, _NGRAMS), "corpus", SOURCES),
     Command("cache", "list or clear the prompts that are kept on disk", "[list | clear]",
             (Group("cache", (CACHE_DIR, _JSON)),), "action"),
+    Command("doctor", "check this machine and this installation", "[--json]",
+            (Group("output", (_JSON,)),)),
 )}
 # fmt: on

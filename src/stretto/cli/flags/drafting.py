@@ -58,7 +58,8 @@ DRAFTING = Group("speculation", (
 # Each has a shorter form in `--spec-type TYPE:KEY=VALUE`, so the help leaves them out.
 DRAFTING_SPELLINGS = (
     Flag("--spec-default", stands_for="--spec-type ngram-mod"),
-    Flag("-mtp --multi-token-prediction", stands_for="--spec-type draft-mtp"),
+    Flag("-mtp --multi-token-prediction", "mtp", off="-no-mtp --no-multi-token-prediction",
+         stands_for="--spec-type draft-mtp"),
     *_sizes(""), *_sizes("ngram-simple"), *_sizes("ngram-map-k"), *_sizes("ngram-map-k4v"),
     _setting("--spec-ngram-mod-n-match", "ngram-mod.size_n"),
     _setting("--spec-ngram-mod-n-min", "ngram-mod.n_min"),

@@ -28,14 +28,18 @@ def command_help(command: Command) -> str:
 
 
 def _lines(group: Group) -> Iterator[str]:
-    yield f"{group.title}:"
+    title, explains = f"{group.title}:", any(flag.help for flag in group.flags)
+    if explains:
+        yield title
     for flag in group.flags:
         if flag.help:
             first, long = flag.names.split()[0], flag.long_name
             names = long if first == long else f"{first}, {long}"
             yield f"  {f'{names} {flag.words}':<34}{flag.help}"
     others = "  ".join(_brief(flag) for flag in group.flags if not flag.help)
-    wrapper = textwrap.TextWrapper(_WIDTH, "  ", "  ", break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, "  " if explains else f"{title} ", "  ", break_on_hyphens=False
+    )
     yield from (line.replace("\xa0", " ") for line in wrapper.wrap(others))
 
 

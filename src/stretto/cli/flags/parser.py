@@ -72,9 +72,11 @@ def _read_arguments(command: Command, rest: deque[str], given: Given) -> Iterato
         if flag := known.get(name):
             if joined and (name in flag.off.split() or flag.stands_for):
                 raise UsageError(f"{name} takes no value")
-            words = ["off"] if name in flag.off.split() else _words(flag, name, rest, value, joined)
-            given.take(flag, name, words)
-            rest.extendleft(reversed(flag.stands_for.split()))
+            if name in flag.off.split():
+                given.take(flag, name, ["off"])
+            else:
+                given.take(flag, name, _words(flag, name, rest, value, joined))
+                rest.extendleft(reversed(flag.stands_for.split()))
             yield flag
         elif command.operand and command.operand not in given and not word.startswith("-"):
             given[command.operand] = word

@@ -108,19 +108,16 @@ _IGNORED = (
         --spec-ckpt-mode --recurrent-ckpt-mode MODE;
         -mtprot --mtp-requantize-output-tensor TYPE""",
     ),
-    *_ignored(
-        "--spec-type alone chooses the drafters, and auto, the default, tunes itself",
-        "--spec-autotune; -no-mtp --no-multi-token-prediction",
-    ),
+    *_ignored("--spec-type auto, the default, tunes itself", "--spec-autotune"),
     *_ignored(
         "it tunes llama.cpp's image encoder",
         "--mtmd-kq-type TYPE; --mmproj-offload !--no-mmproj-offload $*",
         unless="off",
     ),
     *_ignored(
-        "one model is served",
-        "--models-max N $*; --models-autoload !--no-models-autoload $*",
-        unless="off",
+        "it sets up llama.cpp's page; this one takes its defaults from the sampling flags",
+        """--ui-config --webui-config JSON $* WEBUI_CONFIG;
+        --ui-config-file --webui-config-file FILE $* WEBUI_CONFIG_FILE""",
     ),
     *_ignored("templates always run in Jinja", "--jinja !--no-jinja $*; --peg", unless="on"),
     *_ignored(
@@ -148,17 +145,18 @@ _LACKING = (
         --tts-use-guide-tokens""",
     ),
     *_lacking(
-        "a web page",
-        """--ui --webui [KIND] !--no-ui !--no-webui $* WEBUI; --tools NAMES $*;
-        --ui-config --webui-config JSON $* WEBUI_CONFIG; --sql-save-file FILE;
-        --ui-config-file --webui-config-file FILE $* WEBUI_CONFIG_FILE; --sqlite-zstd-ext-file FILE;
-        --ui-mcp-proxy --webui-mcp-proxy !--no-ui-mcp-proxy !--no-webui-mcp-proxy
-        $* WEBUI_MCP_PROXY""",
+        "tools that the server runs, and a proxy for them",
+        """--tools NAMES $*; --ui-mcp-proxy --webui-mcp-proxy !--no-ui-mcp-proxy
+        !--no-webui-mcp-proxy $* WEBUI_MCP_PROXY""",
         unless="off|none",
     ),
-    *_lacking("router mode", "--models-dir FOLDER $*; --models-preset FILE $*"),
-    *_lacking("sleeping when idle", "--sleep-idle-seconds N", unless="-1"),
-    *_lacking("serving from several machines", "--rpc HOSTS $*"),
+    *_lacking(
+        "conversations on the server; the page keeps them in the browser",
+        "--sql-save-file FILE; --sqlite-zstd-ext-file FILE",
+    ),
+    *_lacking(
+        "RPC back ends; for replicas on many machines, see `stretto cluster`", "--rpc HOSTS $*"
+    ),
     *_lacking("expiring logit biases", "--expiring-logit-bias-file FILE"),
 )
 

@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_cached_models(tmp_path_factory):
+    """The router lists the caches, and this machine's may hold anything."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in "HF_HUB_CACHE", "STRETTO_CACHE", "LLAMA_CACHE":
+            patch.setenv(variable, str(tmp_path_factory.mktemp("cache")))
+        yield
