@@ -21,7 +21,7 @@ from stretto.core.media import Run, Tile
 from stretto.media.processors import AUDIO_FAMILIES, audio_projector, processors_for
 from stretto.models import build_network
 from stretto.models.encoders import Encoders
-from stretto.models.vision import chain
+from stretto.models.stages import chain
 from stretto.weights.convert import convert, convert_projector, has_projector
 from stretto.weights.model_file import ModelFile
 

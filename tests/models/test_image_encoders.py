@@ -8,7 +8,8 @@ from support.vision import VISION, cases, encoded, language, projector
 
 from stretto.core.batch import GIVEN, Batch, Capacity, Given, Span, pages_for
 from stretto.models import build_network
-from stretto.models.vision import PROJECTORS, chain, open_encoder
+from stretto.models.stages import chain
+from stretto.models.vision import PROJECTORS, open_encoder
 from stretto.weights.model_file import ModelFile
 
 BOTH_WAYS = "gemma3", "gemma4-large"

@@ -13,7 +13,8 @@ from stretto.core.media import Tile
 from stretto.media.processors import processors_for
 from stretto.media.processors.llava import Llava
 from stretto.models import build_network
-from stretto.models.vision import chain, open_encoder
+from stretto.models.stages import chain
+from stretto.models.vision import open_encoder
 from stretto.weights.model_file import ModelFile
 
 

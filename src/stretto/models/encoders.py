@@ -29,6 +29,14 @@ class Encoder(Protocol):
         """It pauses after each stage. Only one tile may be under way at a time."""
 
 
+_AUDIO_PROJECTORS: dict[str, tuple[type[AudioSource], Callable[[AudioSource], Encoder]]] = {
+    "qwen2a": (AudioSource, stacking.Qwen2Audio),
+    "voxtral": (AudioSource, stacking.Voxtral),
+    "ultravox": (AudioSource, stacking.Ultravox),
+    "gemma4a": (ConformerSource, Conformer),
+}
+
+
 class Encoders:
     """Checks the whole file, and that it fits the language model. It reads no large weights."""
 
@@ -57,12 +65,8 @@ class Encoders:
 def _open_audio(file: ModelFile, language: Source) -> Encoder | None:
     if not (kind := audio_projector(file)):
         return None
-    source: AudioSource
-    encoder: Encoder
-    if kind == "gemma4a":
-        encoder = Conformer(source := ConformerSource(file, language))
-    else:
-        encoder = stacking.PROJECTORS[kind](source := AudioSource(file, language))
+    source_type, build = _AUDIO_PROJECTORS[kind]
+    encoder = build(source := source_type(file, language))
     if has_vision(file):  # whose encoder answers for the other tensors
         source.skip(*(name for name in file.tensors if not name.startswith(("a.", "mm.a."))))
     source.check_all_used()

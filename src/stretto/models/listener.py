@@ -6,7 +6,6 @@ their number, blocks with a sliding window follow, and the projector merges the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from stretto.models.blocks.norms import rms_norm
 from stretto.models.blocks.rope import load_rope
 from stretto.models.projection import expand
 from stretto.models.source import Source
+from stretto.models.stages.chain import Chain
 
 MOST_POSITIONS = 16  # of one stream at a time: enough rows for the kernels' full speed
 
@@ -35,21 +35,6 @@ class Stream:
     frames: Floats  # the last inputs of the first convolution
     convolved: Floats  # and of the second
     rows: int = 0  # that the blocks have seen
-
-
-class _Part(Protocol):
-    def __call__(self, ops: Ops[Rows], x: Rows) -> Rows: ...
-
-
-@dataclass
-class _Pass:
-    """A stage's network."""
-
-    width: int
-    part: _Part
-
-    def forward(self, ops: Ops[Rows]) -> Rows:
-        return self.part(ops, ops.given(self.width))
 
 
 class Listener:
@@ -90,9 +75,9 @@ class Listener:
     def load(self, stage: Callable[[Network, int], Stage], streams: int) -> None:
         """Hands the weights to a back end, with room for so many streams at a time."""
         self._stages = [
-            stage(_Pass(_TAPS * self.bands, self._convolve), 0),
-            stage(_Pass(_TAPS * self._width, self._attend), streams * self._ring_pages),
-            stage(_Pass(self._merged * self._width, self._project), 0),
+            stage(Chain(_TAPS * self.bands, self._convolve), 0),
+            stage(Chain(_TAPS * self._width, self._attend), streams * self._ring_pages),
+            stage(Chain(self._merged * self._width, self._project), 0),
         ]
 
     def stream(self, number: int) -> Stream:

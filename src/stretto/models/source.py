@@ -134,6 +134,9 @@ class Source:
             self._unused.pop(name, None)
             self._adapted.add(name)
 
+    def skip_under(self, *prefixes: str) -> None:
+        self.skip(*(name for name in self.file.tensors if name.startswith(prefixes)))
+
     def unsupported(self, feature: str) -> ModelError:
         return ModelError(
             f"{self.file.path} has {feature}, which is not supported; use another model"

@@ -13,8 +13,8 @@ from stretto.backends.ops import Activation, Floats, Network, Norm, Ops, Rows, S
 from stretto.core.batch import Given
 from stretto.models.projection import Projection, expand
 from stretto.models.source import Source
-from stretto.models.vision.chain import Chain, chunks
-from stretto.models.vision.parts import Dense, Normalized
+from stretto.models.stages.chain import Chain, chunks
+from stretto.models.stages.parts import Dense, Normalized
 
 _EPSILON = 1e-6
 _LOG_LOUDEST = np.log(np.float32(100))

@@ -9,9 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from stretto.backends.ops import Floats, Linear, Network, Norm, Ops, Rows, Stage
 from stretto.core.media import Tile
 from stretto.media.processors.audio import WINDOW_FRAMES
-from stretto.models.audio.conformer_block import ConformerBlock, ConformerSource
-from stretto.models.vision.chain import Chain
-from stretto.models.vision.parts import Dense, Normalized
+from stretto.models.audio.conformer_block import ConformerBlock
+from stretto.models.audio.tower import AudioSource
+from stretto.models.stages.chain import Chain
+from stretto.models.stages.parts import Dense, Normalized
 
 _SIDE = 3  # of a convolution's kernel
 _SLICE = 15  # rows whose patches are copied out at once; all would take 100 MB
@@ -21,7 +22,7 @@ _OUTPUT, _PROJECTION = "a.pre_encode.out", "mm.a.input_projection"
 class _Halving:
     """A convolution over time and frequency with a stride of 2, then LayerNorm and ReLU."""
 
-    def __init__(self, source: ConformerSource, name: str, inputs: int) -> None:
+    def __init__(self, source: AudioSource, name: str, inputs: int) -> None:
         self.channels = source.extent(f"{name}.norm.weight", -1)
         weight = source.tensor(f"{name}.weight", self.channels, inputs, _SIDE, _SIDE)
         self._linear = Linear(weight.reshaped(self.channels, inputs * _SIDE**2))
@@ -45,7 +46,7 @@ class _Halving:
 
 
 class Conformer:
-    def __init__(self, source: ConformerSource) -> None:
+    def __init__(self, source: AudioSource) -> None:
         self.file, self._bands = source.file, source.count("audio.num_mel_bins")
         self._width, self._output_width = source.width, source.output_width(_PROJECTION)
         first = _Halving(source, "a.conv1d.0", 1)

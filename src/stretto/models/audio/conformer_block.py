@@ -11,8 +11,8 @@ import numpy as np
 
 from stretto.backends.ops import Activation, Floats, Network, Ops, Rows, Stage
 from stretto.models.audio.tower import AudioSource
-from stretto.models.vision.chain import Chain, Pauses, chunks
-from stretto.models.vision.parts import Dense, Mlp, Normalized, products, through
+from stretto.models.stages.chain import Chain, Pauses, chunks, through
+from stretto.models.stages.parts import Dense, Mlp, Normalized, products
 
 _SIGHT = 12  # rows that a query sees: its own, and those before it
 _SCORE_CAP = 50
@@ -31,7 +31,7 @@ class ConformerSource(AudioSource):
 
 
 class _HalfStep:
-    def __init__(self, source: ConformerSource, name: str, suffix: str) -> None:
+    def __init__(self, source: AudioSource, name: str, suffix: str) -> None:
         matrices, width = (f"{name}.ffn_up{suffix}", f"{name}.ffn_down{suffix}"), source.width
         self._parts = (
             Normalized(source.norm(f"{name}.ffn_norm{suffix}")),
@@ -46,7 +46,7 @@ class _HalfStep:
 class _Attention:
     """Each distance has a key of its own, which is added to that of the row so far back."""
 
-    def __init__(self, source: ConformerSource, name: str) -> None:
+    def __init__(self, source: AudioSource, name: str) -> None:
         self._width, self._size = width, size = source.width, source.head_size
         if width % 2:
             raise source.file.corrupt(f"its audio encoder is {width} wide")
@@ -101,7 +101,7 @@ class _Attention:
 class _Convolution:
     """Causal, and of each channel by itself."""
 
-    def __init__(self, source: ConformerSource, name: str) -> None:
+    def __init__(self, source: AudioSource, name: str) -> None:
         self._width = width = source.width
         taps = source.floats(
             f"{name}.conv_dw.weight", width, source.extent(f"{name}.conv_dw.weight", -1)
@@ -132,7 +132,7 @@ class _Convolution:
 
 
 class ConformerBlock:
-    def __init__(self, source: ConformerSource, name: str) -> None:
+    def __init__(self, source: AudioSource, name: str) -> None:
         last_norm = Normalized(source.norm(f"{name}.ln2"))
         self._first = Chain(source.width, _HalfStep(source, name, ""))
         self._attention, self._convolution = _Attention(source, name), _Convolution(source, name)

@@ -11,8 +11,8 @@ from stretto.core.media import Tile
 from stretto.media.processors.audio import WINDOW_FRAMES
 from stretto.models.audio.tower import AudioSource, Tower
 from stretto.models.projection import Projection, expand
-from stretto.models.vision.chain import Chain
-from stretto.models.vision.parts import Dense, Mlp, Normalized, Part, Pooled
+from stretto.models.stages.chain import Chain, Part
+from stretto.models.stages.parts import Dense, Mlp, Normalized, Pooled
 
 _FIRST, _SECOND = "mm.a.mlp.1", "mm.a.mlp.2"
 _ULTRAVOX_EPSILON = 1e-6
@@ -98,10 +98,3 @@ class _Gated:
 
     def __call__(self, ops: Ops[Rows], x: Rows) -> Rows:
         return expand(ops, x, Activation.SILU, self.gate, self.up)
-
-
-PROJECTORS: dict[str, type[Qwen2Audio | Voxtral | Ultravox]] = {
-    "qwen2a": Qwen2Audio,
-    "voxtral": Voxtral,
-    "ultravox": Ultravox,
-}

@@ -7,14 +7,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from stretto.backends.ops import Activation, Floats, Linear, Network, Ops, Rows, Stage
 from stretto.core.media import Tile
-from stretto.models.vision.chain import Chain
-from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Style, blocks, whole_sights
+from stretto.models.stages.chain import Chain
+from stretto.models.stages.source import EncoderSource
+from stretto.models.stages.transformer import Style, blocks, whole_sights
 
 _TAPS = 3
 
 
-class AudioSource(VisionSource):
+class AudioSource(EncoderSource):
     prefix, section = "a", "audio"
 
 
@@ -30,9 +30,7 @@ class _Convolution:
 
     def over(self, x: Floats) -> Generator[None, None, Floats]:
         windows = sliding_window_view(np.pad(x, ((1, 1), (0, 0))), _TAPS, axis=0)[:: self._stride]
-        out = np.empty((len(windows), self._width), np.float32)
-        yield from self.chain.over(np.ascontiguousarray(windows), out)
-        return out
+        return self.chain.of(np.ascontiguousarray(windows), self._width)
 
     def _activated(self, ops: Ops[Rows], x: Rows) -> Rows:
         return ops.expand(x, Activation.GELU, self._linear, None)

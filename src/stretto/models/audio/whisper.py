@@ -6,8 +6,8 @@ from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.media import Tile
 from stretto.models.audio.tower import AudioSource, Tower
 from stretto.models.source import Source
-from stretto.models.vision.chain import Chain
-from stretto.models.vision.parts import Normalized
+from stretto.models.stages.chain import Chain
+from stretto.models.stages.parts import Normalized
 
 
 class WhisperEncoder:

@@ -6,5 +6,5 @@ from stretto.models.source import Source
 
 
 def soprano(source: Source) -> Decoder:
-    source.skip(*(name for name in source.file.tensors if name.startswith("codec.")))
+    source.skip_under("codec.")
     return qwen3(source)

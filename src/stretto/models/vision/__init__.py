@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 from stretto.core.errors import ModelError
 from stretto.models.source import Source
-from stretto.models.vision.encoder import Encoder
+from stretto.models.vision.encoder import ImageEncoder
 from stretto.models.vision.projectors import gemma, idefics3, internvl, llava, pixtral, qwen
 from stretto.models.vision.source import VisionSource
 from stretto.weights.mmproj_keys import image_projector_type
 from stretto.weights.model_file import ModelFile
 
-__all__ = ["PROJECTORS", "Encoder", "open_encoder"]
-
-PROJECTORS: dict[str, Callable[[VisionSource], Encoder]] = {
+PROJECTORS: dict[str, Callable[[VisionSource], ImageEncoder]] = {
     "idefics3": idefics3.idefics3,
     "qwen2vl_merger": qwen.qwen2,
     "qwen2.5vl_merger": qwen.qwen25,
@@ -25,7 +23,7 @@ PROJECTORS: dict[str, Callable[[VisionSource], Encoder]] = {
 }
 
 
-def open_encoder(file: ModelFile, language: Source) -> Encoder:
+def open_encoder(file: ModelFile, language: Source) -> ImageEncoder:
     """Checks the whole file, and that it fits the language model. It reads no large weights."""
     source = VisionSource(file, language)
     if source.family != "clip":

@@ -7,15 +7,15 @@ import numpy as np
 from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.batch import Given
 from stretto.core.media import Tile
-from stretto.models.vision.chain import Chain, chunks
-from stretto.models.vision.parts import Normalized, Part
+from stretto.models.stages.chain import Chain, Part, chunks
+from stretto.models.stages.parts import Normalized
+from stretto.models.stages.transformer import Block, whole_sights
 from stretto.models.vision.patches import Cut, Grid, PatchEmbedding
 from stretto.models.vision.positions import COLUMN, ROW, Table
 from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Block, whole_sights
 
 
-class Encoder:
+class ImageEncoder:
     """`merger` turns a token's patches, side by side, into its embedding.
 
     Each of `taps` does the same for what leaves that block, and gives one more part of the result.
@@ -33,11 +33,8 @@ class Encoder:
         last_row: Floats | None = None,
         centered: bool = False,
     ) -> None:
-        self.file, self._width, self._output_width = (
-            source.file,
-            source.width,
-            source.language.width,
-        )
+        self.file = source.file
+        self._width, self._output_width = source.width, source.language.width
         self._cut, self._table, self._blocks, self._last_row = cut, table, blocks, last_row
         self._patches = PatchEmbedding(source, cut, centered=centered)
         self._embedding = Chain(self._patches.width, self._patches)
@@ -54,13 +51,8 @@ class Encoder:
         if self._table:
             self._table.load()
         inner = [chain for block in self._blocks for chain in block.chains]
-        for chain in (
-            self._embedding,
-            *self._first_norms,
-            *inner,
-            *self._taps.values(),
-            self._merger,
-        ):
+        before, after = [self._embedding, *self._first_norms], [*self._taps.values(), self._merger]
+        for chain in before + inner + after:
             chain.load(stage)
 
     def rows(self, tile: Tile) -> int:

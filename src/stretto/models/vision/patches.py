@@ -7,7 +7,7 @@ import numpy as np
 
 from stretto.backends.ops import Floats, Indices, Linear, Ops, Rows
 from stretto.core.media import Tile
-from stretto.models.vision.chain import Integers
+from stretto.models.stages.chain import Integers
 from stretto.models.vision.source import VisionSource
 
 

@@ -1,48 +1,19 @@
-"""A projector's view of an mmproj file, and of the language model that it must fit."""
-
-import math
+"""The keys of an mmproj file that only image encoders have."""
 
 import numpy as np
 
-from stretto.backends.ops import Floats, Norm
-from stretto.core.errors import ModelError
-from stretto.models.source import Source
-from stretto.weights.model_file import ModelFile
+from stretto.backends.ops import Floats
+from stretto.models.stages.source import EncoderSource
 
 _LARGEST_MERGE = 16  # only to refuse a wild size before making buffers for it
 
 
-class VisionSource(Source):
-    prefix, section = "v", "vision"  # of its tensors and of its keys
-
-    def __init__(self, file: ModelFile, language: Source) -> None:
-        super().__init__(file)
-        self.language = language
-
-    @property
-    def width(self) -> int:
-        width = self.count(f"{self.section}.embedding_length")
-        if width != self.extent(f"{self.prefix}.blk.0.ln1.weight", -1):
-            raise self.file.corrupt(f"{self.family}.{self.section}.embedding_length is {width}")
-        return width
-
-    @property
-    def head_size(self) -> int:
-        if self.width % (heads := self.count(f"{self.section}.attention.head_count")):
-            raise self.file.corrupt(f"a width of {self.width} cannot have {heads} heads")
-        return self.width // heads
-
-    @property
-    def depth(self) -> int:
-        return self.count(f"{self.section}.block_count")
+class VisionSource(EncoderSource):
+    prefix, section = "v", "vision"
 
     @property
     def patch_size(self) -> int:
         return self.count("vision.patch_size")
-
-    @property
-    def epsilon(self) -> float:
-        return self.number(f"{self.section}.attention.layer_norm_epsilon")
 
     def merge(self, key: str, default: int | None = None) -> int:
         """The side of the square of patches that becomes one token."""
@@ -56,36 +27,3 @@ class VisionSource(Source):
         if len(values) != 3 or not all(least < value < 1e6 for value in values):
             raise self.file.corrupt(f"{name} is {values}")
         return np.array(values, np.float32)
-
-    def norm(self, name: str, size: int = 0, epsilon: float = 0.0) -> Norm:
-        """LayerNorm if it has a bias, or else RMSNorm."""
-        size = size or self.width
-        weight, bias = (
-            self.floats(f"{name}.weight", size),
-            self.optional_floats(f"{name}.bias", size),
-        )
-        return Norm(weight, epsilon or self.epsilon, bias, centered=bias is not None)
-
-    def plain_norm(self, size: int) -> Norm:
-        return Norm(np.ones(size, np.float32), self.epsilon)
-
-    def scalar(self, name: str, default: float) -> float:
-        value = self.floats(name, 1).item() if self.holds(name) else default
-        if math.isnan(value):
-            raise self.file.corrupt(f"tensor {name} is not a number")
-        return float(value)
-
-    def skip_under(self, *prefixes: str) -> None:
-        self.skip(*(name for name in self.file.tensors if name.startswith(prefixes)))
-
-    def output_width(self, name: str, axis: int = -2) -> int:
-        """The language model's width, once that last matrix is known to give it."""
-        if (width := self.extent(f"{name}.weight", axis)) != self.language.width:
-            raise self.misfit(f"its embeddings are {width} wide, not {self.language.width}")
-        return width
-
-    def misfit(self, reason: str) -> ModelError:
-        return ModelError(
-            f"{self.file.path} does not fit {self.language.file.path}: {reason}; "
-            "use the mmproj file that was made for this model"
-        )

@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 
 from stretto.backends.ops import Activation, Linear
 from stretto.models.projection import Projection
-from stretto.models.vision.encoder import Encoder
-from stretto.models.vision.parts import Dense, Gain, Normalized, Part, Pooled, Reordered
+from stretto.models.stages.chain import Part
+from stretto.models.stages.parts import Dense, Gain, Normalized, Pooled, Reordered
+from stretto.models.stages.transformer import Style, blocks
+from stretto.models.vision.encoder import ImageEncoder
 from stretto.models.vision.patches import Cut
 from stretto.models.vision.positions import COLUMN, ROW, AxisTables, FixedTable, axial_rope
 from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Style, blocks
 from stretto.weights.model_file import Tensor
 
 _PROJECTION = "mm.input_projection"
@@ -32,7 +33,7 @@ class _Transposed(Tensor):
         self._stored.release()
 
 
-def gemma3(source: VisionSource) -> Encoder:
+def gemma3(source: VisionSource) -> ImageEncoder:
     cut = Cut.square(source, source.merge("projector.scale_factor", 4))
     shape = source.width, source.output_width(_PROJECTION, axis=-1)
     merger: list[Part] = [
@@ -42,10 +43,10 @@ def gemma3(source: VisionSource) -> Encoder:
         Dense(Projection(Linear(_Transposed(source.tensor(f"{_PROJECTION}.weight", *shape))))),
     ]
     tower = blocks(source, Style(Activation.GELU_TANH))
-    return Encoder(source, cut, FixedTable(source, cut.side), tower, merger)
+    return ImageEncoder(source, cut, FixedTable(source, cut.side), tower, merger)
 
 
-def gemma4(source: VisionSource) -> Encoder:
+def gemma4(source: VisionSource) -> ImageEncoder:
     width, size, table = source.width, source.head_size, AxisTables(source)
     cut = Cut(source.patch_size, source.merge("projector.scale_factor", 3), longest=table.length)
     rope = axial_rope(source, 100, (COLUMN, ROW))
@@ -58,4 +59,4 @@ def gemma4(source: VisionSource) -> Encoder:
         merger.append(Gain(source, "v.std_scale", offset="v.std_bias"))
     matrix = Dense.of(source, _PROJECTION, source.output_width(_PROJECTION), width)
     merger += Normalized(source.plain_norm(width)), matrix
-    return Encoder(source, cut, table, blocks(source, style), merger, centered=True)
+    return ImageEncoder(source, cut, table, blocks(source, style), merger, centered=True)

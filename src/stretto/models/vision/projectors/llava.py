@@ -1,17 +1,17 @@
 """LLaVA and LLaVA-NeXT: CLIP without its last blocks, and an MLP."""
 
 from stretto.backends.ops import Activation
-from stretto.models.vision.encoder import Encoder
-from stretto.models.vision.parts import QUICK_GELU, Mlp
+from stretto.models.stages.parts import QUICK_GELU, Mlp
+from stretto.models.stages.transformer import Style, blocks
+from stretto.models.vision.encoder import ImageEncoder
 from stretto.models.vision.patches import Cut
 from stretto.models.vision.positions import FixedTable
 from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Style, blocks
 
 _BLOCKS_OF_CLIP = 24  # LLaVA reads what enters the last
 
 
-def llava(source: VisionSource) -> Encoder:
+def llava(source: VisionSource) -> ImageEncoder:
     if not source.holds("v.class_embd"):
         raise source.unsupported("LLaVA's projector behind another tower than CLIP")
     cut, count = Cut.square(source, 1), _blocks_used(source)
@@ -20,7 +20,7 @@ def llava(source: VisionSource) -> Encoder:
     source.skip_under("v.post_ln.", *(f"v.blk.{n}." for n in range(count, _BLOCKS_OF_CLIP)))
     names = filter(source.holds, ("model.image_newline", "v.image_newline"))
     newline = next((source.floats(name, source.language.width) for name in names), None)
-    return Encoder(source, cut, FixedTable(source, cut.side), tower, merger, last_row=newline)
+    return ImageEncoder(source, cut, FixedTable(source, cut.side), tower, merger, last_row=newline)
 
 
 def _blocks_used(source: VisionSource) -> int:

@@ -3,15 +3,16 @@
 import numpy as np
 
 from stretto.backends.ops import Activation
-from stretto.models.vision.encoder import Encoder
-from stretto.models.vision.parts import Dense, Mlp, Normalized, Part, Reordered
+from stretto.models.stages.chain import Part
+from stretto.models.stages.parts import Dense, Mlp, Normalized, Reordered
+from stretto.models.stages.transformer import Style, blocks
+from stretto.models.vision.encoder import ImageEncoder
 from stretto.models.vision.patches import Cut
 from stretto.models.vision.positions import axial_rope
 from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Style, blocks
 
 
-def pixtral(source: VisionSource) -> Encoder:
+def pixtral(source: VisionSource) -> ImageEncoder:
     cut, width = Cut(source.patch_size, source.merge("spatial_merge_size", 1)), source.width
     merger: list[Part] = []
     if cut.merge > 1 or source.holds("mm.patch_merger.weight"):
@@ -24,4 +25,4 @@ def pixtral(source: VisionSource) -> Encoder:
     source.skip("v.token_embd.img_break")
     activation = Activation.SILU if source.has("use_silu") else Activation.GELU
     rope = axial_rope(source, 10000, alternating=True, adjacent=True)
-    return Encoder(source, cut, None, blocks(source, Style(activation, rope)), merger)
+    return ImageEncoder(source, cut, None, blocks(source, Style(activation, rope)), merger)

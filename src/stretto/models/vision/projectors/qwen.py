@@ -3,24 +3,25 @@
 from dataclasses import replace
 
 from stretto.backends.ops import Activation
-from stretto.models.vision.encoder import Encoder
-from stretto.models.vision.parts import QUICK_GELU, Mlp, Normalized, Part
+from stretto.models.stages.chain import Part
+from stretto.models.stages.parts import QUICK_GELU, Mlp, Normalized
+from stretto.models.stages.transformer import Style, blocks
+from stretto.models.vision.encoder import ImageEncoder
 from stretto.models.vision.patches import Cut
 from stretto.models.vision.positions import TABLE, StretchedTable, axial_rope
 from stretto.models.vision.source import VisionSource
-from stretto.models.vision.transformer import Style, blocks
 
 _BASE = 10000
 
 
-def qwen2(source: VisionSource) -> Encoder:
+def qwen2(source: VisionSource) -> ImageEncoder:
     """Its oldest files name the language model's activation, and have an empty table."""
     cut, style = _cut(source), Style(QUICK_GELU, axial_rope(source, _BASE))
     source.skip(TABLE)
-    return Encoder(source, cut, None, blocks(source, style), _merger(source, cut))
+    return ImageEncoder(source, cut, None, blocks(source, style), _merger(source, cut))
 
 
-def qwen25(source: VisionSource) -> Encoder:
+def qwen25(source: VisionSource) -> ImageEncoder:
     cut, pixels = _cut(source), source.count("vision.window_size", 112)
     if not (window := pixels // (cut.patch * cut.merge)):
         raise source.file.corrupt(f"a window of {pixels} pixels holds no token")
@@ -28,20 +29,19 @@ def qwen25(source: VisionSource) -> Encoder:
     style = Style(Activation.SILU, axial_rope(source, _BASE), global_period=period)
     source.skip(TABLE)
     tower = blocks(source, style)
-    return Encoder(source, replace(cut, window=window), None, tower, _merger(source, cut))
+    return ImageEncoder(source, replace(cut, window=window), None, tower, _merger(source, cut))
 
 
-def qwen3(source: VisionSource) -> Encoder:
-    cut, tower = (
-        _cut(source),
-        blocks(source, Style(Activation.GELU_TANH, axial_rope(source, _BASE))),
-    )
+def qwen3(source: VisionSource) -> ImageEncoder:
+    cut = _cut(source)
+    tower = blocks(source, Style(Activation.GELU_TANH, axial_rope(source, _BASE)))
     merged, taps = source.width * cut.merge**2, dict[int, list[Part]]()
     for block in range(len(tower)):
-        if source.holds(f"{(name := f'v.deepstack.{block}')}.norm.weight"):
+        name = f"v.deepstack.{block}"
+        if source.holds(f"{name}.norm.weight"):
             mlp = Mlp.to_language(source, f"{name}.fc1", f"{name}.fc2", merged)
             taps[block] = [Normalized(source.norm(f"{name}.norm", merged)), mlp]
-    return Encoder(source, cut, StretchedTable(source), tower, _merger(source, cut), taps=taps)
+    return ImageEncoder(source, cut, StretchedTable(source), tower, _merger(source, cut), taps=taps)
 
 
 def _cut(source: VisionSource) -> Cut:

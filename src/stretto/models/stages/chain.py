@@ -1,18 +1,28 @@
 """Parts that a back end runs as one stage, on a chunk of rows at a time."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stretto.backends.ops import Floats, Indices, Network, Ops, Rows, Stage
 from stretto.core.batch import GIVEN, Given, Span, pages_for
-from stretto.models.vision.parts import Part, through
 
 CHUNK_ROWS = 240  # enough for the matrix kernels' full speed, and other users wait for no more
 
 Integers = NDArray[np.int32]
 Pauses = Generator[None, None, None]  # one after each chunk
+
+
+class Part(Protocol):
+    def __call__(self, ops: Ops[Rows], x: Rows) -> Rows: ...
+
+
+def through(ops: Ops[Rows], x: Rows, parts: Sequence[Part]) -> Rows:
+    for part in parts:
+        x = part(ops, x)
+    return x
 
 
 def chunks(rows: int) -> Iterator[slice]:

@@ -1,4 +1,4 @@
-"""The vision transformer's blocks, with whichever biases, gates, norms and gains the file has."""
+"""An encoder's transformer blocks, with whichever biases, gates, norms and gains the file has."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from stretto.backends.ops import Activation, Floats, Ops, PagedLayer, Rope, Rows
 from stretto.core.batch import Given
-from stretto.models.vision.chain import Chain, Integers, Pauses, chunks
-from stretto.models.vision.parts import Dense, Gain, Mlp, Normalized, Part, products, through
-from stretto.models.vision.source import VisionSource
+from stretto.models.stages.chain import Chain, Integers, Part, Pauses, chunks, through
+from stretto.models.stages.parts import Dense, Gain, Mlp, Normalized, products
+from stretto.models.stages.source import EncoderSource
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Style:
 
 
 class _Layer:
-    def __init__(self, source: VisionSource, index: int, style: Style, pages: PagedLayer) -> None:
+    def __init__(self, source: EncoderSource, index: int, style: Style, pages: PagedLayer) -> None:
         name, width = f"{source.prefix}.blk.{index}", source.width
         self._style, self._pages = style, pages
         self._norms = source.norm(f"{name}.ln1"), source.norm(f"{name}.ln2")
@@ -60,9 +60,9 @@ class _Layer:
 
 
 class Block:
-    """Two stages, as no patch can attend before all have left their keys and values."""
+    """Two stages, as no row can attend before all have left their keys and values."""
 
-    def __init__(self, source: VisionSource, index: int, style: Style, pages: PagedLayer) -> None:
+    def __init__(self, source: EncoderSource, index: int, style: Style, pages: PagedLayer) -> None:
         layer, width = _Layer(source, index, style, pages), source.width
         self.chains = Chain(width, layer.store), Chain(width, layer.attend, layer.feed_forward)
         self.is_windowed = (index + 1) % style.global_period > 0
@@ -75,7 +75,7 @@ class Block:
                 yield
 
 
-def blocks(source: VisionSource, style: Style, count: int = 0) -> list[Block]:
+def blocks(source: EncoderSource, style: Style, count: int = 0) -> list[Block]:
     """A block is done with its keys when the next begins, so all share one layer of the pages."""
     size = source.head_size
     pages = PagedLayer(source.width // size, size, size, causal=False)
@@ -92,7 +92,7 @@ def _added(ops: Ops[Rows], residual: Rows, x: Rows, last: Dense | Mlp, after: li
     return last(ops, x, onto=residual)
 
 
-def _attention_inputs(source: VisionSource, name: str) -> list[Dense]:
+def _attention_inputs(source: EncoderSource, name: str) -> list[Dense]:
     width = source.width
     if source.holds(f"{name}_qkv.weight"):
         fused = source.projection(f"{name}_qkv", 3 * width, width)
@@ -100,7 +100,7 @@ def _attention_inputs(source: VisionSource, name: str) -> list[Dense]:
     return [Dense.of(source, f"{name}_{part}", width, width) for part in "qkv"]
 
 
-def _head_norm(source: VisionSource, name: str) -> list[Part]:
+def _head_norm(source: EncoderSource, name: str) -> list[Part]:
     """Of each head, or as in InternViT-6B of all together."""
     if not source.holds(f"{name}.weight"):
         return []
@@ -108,13 +108,13 @@ def _head_norm(source: VisionSource, name: str) -> list[Part]:
     return [Normalized(source.norm(name, source.width if is_whole else source.head_size))]
 
 
-def _mlp_names(source: VisionSource, name: str) -> list[str]:
+def _mlp_names(source: EncoderSource, name: str) -> list[str]:
     up, down = f"{name}_up", f"{name}_down"
     if source.extent(f"{down}.weight", -2) != source.width:  # older files swap the two names
         up, down = down, up
     return [f"{name}_gate", up, down] if source.holds(f"{name}_gate.weight") else [up, down]
 
 
-def _after(source: VisionSource, norm: str, gain: str) -> list[Part]:
+def _after(source: EncoderSource, norm: str, gain: str) -> list[Part]:
     parts: list[Part] = [Normalized(source.norm(norm))] if source.holds(f"{norm}.weight") else []
     return [*parts, Gain(source, gain)] if source.holds(gain) else parts

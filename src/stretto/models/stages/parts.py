@@ -1,30 +1,19 @@
-"""What encoders are made of. Each part turns rows into rows."""
+"""The usual parts of a chain. Each turns rows into rows."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Protocol
 
 import numpy as np
 
 from stretto.backends.ops import Activation, Indices, Norm, Ops, Rows
 from stretto.models.projection import Projection, expand, project
-from stretto.models.vision.source import VisionSource
+from stretto.models.stages.source import EncoderSource
 
 QUICK_GELU = None  # in place of an activation: x * sigmoid(1.702 x)
 _QUICKNESS = 1.702
 _NO_LIMITS = -math.inf, math.inf
-
-
-class Part(Protocol):
-    def __call__(self, ops: Ops[Rows], x: Rows) -> Rows: ...
-
-
-def through(ops: Ops[Rows], x: Rows, parts: Sequence[Part]) -> Rows:
-    for part in parts:
-        x = part(ops, x)
-    return x
 
 
 @dataclass(frozen=True)
@@ -62,7 +51,7 @@ class Pooled:
 class Gain:
     """Multiplies each row by a vector, after subtracting another if there is one."""
 
-    def __init__(self, source: VisionSource, name: str, offset: str = "") -> None:
+    def __init__(self, source: EncoderSource, name: str, offset: str = "") -> None:
         # Given rows all count as token 0, so a table of one row hands its vector to each.
         self._factors = source.tensor(name, 1, source.width)
         self._offsets = source.tensor(offset, 1, source.width) if offset else None
@@ -82,7 +71,7 @@ class Dense:
     output_limits: tuple[float, float] = _NO_LIMITS
 
     @classmethod
-    def of(cls, source: VisionSource, name: str, outputs: int, inputs: int) -> "Dense":
+    def of(cls, source: EncoderSource, name: str, outputs: int, inputs: int) -> "Dense":
         def limits(side: str) -> tuple[float, float]:
             least = source.scalar(f"{name}.{side}_min", -math.inf)
             if least > (most := source.scalar(f"{name}.{side}_max", math.inf)):
@@ -113,7 +102,7 @@ class Mlp:
 
     def __init__(
         self,
-        source: VisionSource,
+        source: EncoderSource,
         names: Sequence[str],
         inputs: int,
         outputs: int,
@@ -132,7 +121,7 @@ class Mlp:
             self._down = Dense(down if bias is None else down.biased(bias))
 
     @classmethod
-    def to_language(cls, source: VisionSource, up: str, down: str, inputs: int) -> "Mlp":
+    def to_language(cls, source: EncoderSource, up: str, down: str, inputs: int) -> "Mlp":
         return cls(source, (up, down), inputs, source.output_width(down))
 
     def __call__(self, ops: Ops[Rows], x: Rows, onto: Rows | None = None) -> Rows:

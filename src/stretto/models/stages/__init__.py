@@ -1,0 +1,1 @@
+"""What the encoders of images and sound, and the vocoder, are made of."""
