@@ -95,5 +95,5 @@ def test_a_file_that_lacks_a_tensor(tmp_path):
 def test_a_checkpoint_that_lacks_a_layer_of_its_encoder(tmp_path):
     path = shutil.copytree(whisper.checkpoint(), tmp_path / "hf") / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"encoder_layers": 3}))
-    with pytest.raises(ModelError, match=r"lacks encoder\.layers\.2"):
+    with pytest.raises(ModelError, match=r"lacks the audio encoder's layers\.2"):
         convert(path.parent, tmp_path / "model.gguf", "f16", "whisper")

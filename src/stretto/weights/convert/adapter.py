@@ -35,9 +35,7 @@ def convert_adapter(folder: Path, base: ModelFile, target: Path) -> None:
     if not tensors:
         raise ModelError(f"{folder} changes nothing in the language model; use another adapter")
     _check_family(peft, architecture, next(iter(tensors)))
-    with new_gguf(target, architecture) as writer:
-        writer.add_name(folder.resolve().name)
-        writer.add_type("adapter")
+    with new_gguf(target, architecture, "adapter", folder.resolve().name) as writer:
         writer.add_string(Keys.Adapter.TYPE, "lora")
         writer.add_float32(Keys.Adapter.LORA_ALPHA, peft.alpha)
         if tokens := peft.config.alora_invocation_tokens:

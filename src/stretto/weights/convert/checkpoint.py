@@ -4,10 +4,11 @@ from pathlib import Path
 
 from stretto.core.errors import ModelError
 from stretto.weights.convert.config import GenerationConfig, ModelConfig
-from stretto.weights.convert.files import Json, read_json, refuse_pickles, weight_files
+from stretto.weights.convert.files import refuse_pickles, weight_files
 from stretto.weights.convert.modules import Modules
 from stretto.weights.convert.stored import open_tensors
-from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.tensors import LazyTensor, Tensors
+from stretto.weights.convert.text_files import Json, read_json
 
 
 def text_config(folder: Path) -> Json:
@@ -33,10 +34,18 @@ def text_config(folder: Path) -> Json:
 class Checkpoint:
     def __init__(self, folder: Path, name: str, config: ModelConfig) -> None:
         self.folder, self.name, self.config = folder, name, config
-        path = folder / "generation_config.json"
-        self.generation = GenerationConfig.of(path, read_json(path, required=False))
+        self.generation = GenerationConfig.read(folder / "generation_config.json", required=False)
         self.modules = Modules(folder)
         self.tensors: Tensors = {}
         refuse_pickles(folder, [path.name for path in folder.iterdir()])
         for file in weight_files(folder):
             self.tensors |= open_tensors(folder / file)
+
+    def lacks(self, name: str) -> ModelError:
+        return ModelError(f"{self.folder} lacks {name}; download it again")
+
+    def misfit(self, name: str, tensor: LazyTensor) -> ModelError:
+        return ModelError(
+            f"{self.folder}: {name} has the shape {tensor.shape}, which does not fit "
+            "config.json; download it again"
+        )

@@ -1,32 +1,38 @@
 """The keys of config.json and generation_config.json that conversion reads, validated."""
 
-from pathlib import Path
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, model_validator
 
-from stretto.core.errors import ModelError
-from stretto.core.fields import Fields, describe
-from stretto.weights.convert.files import Json
+from stretto.core.fields import Fields
+from stretto.weights.convert.text_files import Json, JsonFile
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Amount = Annotated[int, Field(ge=0, lt=2**31)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 TokenIds = int | list[int]
+# Keys that GGUF has no place for, and the values that it assumes. Null is always accepted.
+Assumed = Mapping[str, tuple[object, ...]]
 
 
 class UnsupportedError(Exception):
     """A setting that the GGUF file could not express. The message names it."""
 
 
-class JsonFile(Fields):
-    @classmethod
-    def of(cls, path: Path, content: object) -> Self:
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            key, problem = describe(error)
-            raise ModelError(f"{path}: {key}: {problem}; repair it, or download it again") from None
+def check_assumed(given: Json, assumed: Assumed, owner: str = "") -> None:
+    for key, values in assumed.items():
+        if given.get(key) is not None and given[key] not in values:
+            setting = f"{key} = {given[key]!r:.80}"
+            raise UnsupportedError(f"{owner} with {setting}" if owner else setting)
+
+
+def encoder_keys(
+    whole: Json, section: str, of_the_whole: tuple[str, ...], synonyms: Mapping[str, str]
+) -> Json:
+    """Those of a section of config.json, over some of the whole model's."""
+    given = {key: whole.get(key) for key in of_the_whole} | whole[section]
+    return {synonyms.get(key, key): value for key, value in given.items() if value is not None}
 
 
 class _SpecialTokens(JsonFile):
@@ -43,11 +49,6 @@ class GenerationConfig(_SpecialTokens):
     min_p: float | None = None
     repetition_penalty: PositiveFloat | None = None
     penalty_last_n: int | None = None
-    xtc_probability: float | None = None
-    xtc_threshold: float | None = None
-    mirostat: int | None = None
-    mirostat_tau: float | None = None
-    mirostat_eta: float | None = None
 
 
 class RopeConfig(Fields):

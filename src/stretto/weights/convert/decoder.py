@@ -1,15 +1,13 @@
 """What most language models have in common: their parameters, and the names of their tensors."""
 
-from collections.abc import Mapping
-
-from stretto.weights.convert.config import ExpertsConfig, ModelConfig, UnsupportedError
+from stretto.weights.convert.config import Assumed, ExpertsConfig, ModelConfig, UnsupportedError
 from stretto.weights.convert.family import Parameters
 from stretto.weights.convert.layout import Layout, Names, Part, Renames
 from stretto.weights.convert.prediction import prediction_names
 from stretto.weights.convert.rope import rope_parameters
 from stretto.weights.convert.steps import Rows, Step, half
 
-SILU: Mapping[str, tuple[object, ...]] = {"hidden_act": ("silu", "swish")}
+SILU: Assumed = {"hidden_act": ("silu", "swish")}
 
 ATTENTION: Names = {
     **{f"self_attn.{part}_proj": f"attn_{part}" for part in "qkv"},

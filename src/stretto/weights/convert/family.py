@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.config import ModelConfig, UnsupportedError
-from stretto.weights.convert.files import Json
+from stretto.weights.convert.config import Assumed, ModelConfig, check_assumed
 from stretto.weights.convert.layout import Layout
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import Json
 
 Config = TypeVar("Config", bound=ModelConfig)
 # GGUF's keys, less the architecture in front, which the tokenizer's never have. None is left out.
@@ -29,17 +29,14 @@ class Family(Generic[Config]):
     # It sees only the parameters, so that an adapter can be converted against a GGUF file.
     layout: Callable[[Parameters], Layout]
     defaults: Json  # transformers', for absent keys
-    # Keys that GGUF has no place for, and the values that it assumes.
-    assumed: Mapping[str, tuple[object, ...]]
+    assumed: Assumed
     synonyms: Mapping[str, str] = field(default_factory=dict)
     amend: Callable[[Checkpoint, Parameters, Tensors], None] | None = None
     usual_type: str = "q8_0"
     drafts: bool = False  # for another model, whose tokenizer and tables it borrows
 
     def completed(self, given: Json) -> Json:
-        for key, values in self.assumed.items():
-            if given.get(key) is not None and given[key] not in values:
-                raise UnsupportedError(f"{key} = {given[key]!r:.80}")
+        check_assumed(given, self.assumed)
         synonyms = {**_SYNONYMS, **self.synonyms}.items()
         renamed = {new: given[old] for old, new in synonyms if given.get(old) is not None}
         return self.defaults | renamed | given

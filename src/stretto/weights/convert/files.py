@@ -1,14 +1,11 @@
-"""Which files make up a checkpoint, and how its text files are read."""
+"""Which files make up a checkpoint."""
 
-import json
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from stretto.core.errors import ModelError
-
-Json = dict[str, Any]
+from stretto.weights.convert.text_files import Json, read_json
 
 MODULES, WEIGHTS, TEKKEN = "modules.json", "model.safetensors", "tekken.json"
 _INDEX = "model.safetensors.index.json"
@@ -79,31 +76,3 @@ def weight_files(folder: Path) -> list[str]:
     if not isinstance(shards, dict):
         return [WEIGHTS]
     return sorted({Path(str(name)).name for name in shards.values()})
-
-
-def read_text(path: Path) -> str:
-    """A text file in UTF-8 or, as Windows saves some, in UTF-16, with any line endings."""
-    try:
-        data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}; download it again") from None
-    except UnicodeDecodeError:
-        raise ModelError(f"{path} is not UTF-8 text; save it as that") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_json_value(path: Path) -> object:
-    try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON ({error}); repair or download it") from None
-
-
-def read_json(path: Path, *, required: bool = True) -> Json:
-    if not required and not path.exists():
-        return {}
-    if not isinstance(value := read_json_value(path), dict):
-        raise ModelError(f"{path} is not a JSON object; download it again")
-    return value

@@ -4,7 +4,6 @@ import logging
 import re
 from pathlib import Path
 
-import gguf
 from gguf import GGMLQuantizationType as Format
 
 from stretto.core.errors import ModelError
@@ -12,13 +11,19 @@ from stretto.weights.convert.audio import model as audio
 from stretto.weights.convert.audio.projector import TOWER as AUDIO_TOWER
 from stretto.weights.convert.checkpoint import text_config
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import Json, read_json, weight_files
-from stretto.weights.convert.model import explained
+from stretto.weights.convert.files import weight_files
+from stretto.weights.convert.model import as_model_errors
 from stretto.weights.convert.stored import open_tensors
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import Json, read_json
 from stretto.weights.convert.vision import model as vision
 from stretto.weights.convert.vision.projector import TOWER as IMAGE_TOWER
-from stretto.weights.convert.writer import new_gguf, write_parameters, write_tensors
+from stretto.weights.convert.writer import (
+    new_gguf,
+    write_file_type,
+    write_parameters,
+    write_tensors,
+)
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +37,11 @@ def has_projector(folder: Path) -> bool:
 
 def convert_projector(folder: Path, target: Path, output_type: str, name: str) -> None:
     text_config(folder)  # which explains a folder that is no checkpoint
-    with explained(folder):
+    with as_model_errors(folder):
         parameters, tensors = _contents(folder, name, read_json(folder / "config.json"))
         log.info("converting the projector of %s to %s", name, output_type.upper())
-        with new_gguf(target, "clip") as writer:
-            writer.add_name(name)
-            writer.add_type("mmproj")
-            writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{output_type.upper()}"])
-            writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        with new_gguf(target, "clip", "mmproj", name) as writer:
+            write_file_type(writer, output_type.upper())
             write_parameters(writer, parameters)
             write_tensors(writer, tensors, Format[output_type.upper()])
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import gguf
 from gguf import GGMLQuantizationType as Format
-from gguf import LlamaFileType
 
 from stretto.core.errors import ModelError, first_line
 from stretto.weights.convert.checkpoint import Checkpoint, text_config
@@ -22,7 +21,12 @@ from stretto.weights.convert.prediction import count_further
 from stretto.weights.convert.rope import rope_tensors
 from stretto.weights.convert.tensors import Tensors
 from stretto.weights.convert.vocabulary import write_vocabulary
-from stretto.weights.convert.writer import new_gguf, write_parameters, write_tensors
+from stretto.weights.convert.writer import (
+    new_gguf,
+    write_file_type,
+    write_parameters,
+    write_tensors,
+)
 from stretto.weights.sampling_defaults import SAMPLING_KEYS
 
 log = logging.getLogger(__name__)
@@ -35,15 +39,16 @@ def usual_type(folder: Path) -> str:
 
 def convert(folder: Path, target: Path, output_type: str, name: str) -> None:
     family = family_of(folder, given := text_config(folder))
-    with explained(folder):
+    with as_model_errors(folder):
         config = family.config.of(folder / "config.json", family.completed(given))
         checkpoint = Checkpoint(folder, name, config)
         parameters, tensors = _contents(checkpoint, family)
         log.info("converting %s to %s", name, output_type.upper())
         wanted = Format[output_type.upper()]
         packed = any(tensor.kind == MXFP4 for tensor in tensors.values())
-        with new_gguf(target, family.architecture) as writer:
-            _write_general(writer, checkpoint, "MXFP4_MOE" if packed else wanted.name)
+        with new_gguf(target, family.architecture, "model", name) as writer:
+            write_file_type(writer, "MXFP4_MOE" if packed else wanted.name)
+            _write_sampling(writer, checkpoint)
             write_parameters(writer, parameters)
             if not (family.drafts or gguf.Keys.Tokenizer.LIST in parameters):
                 write_vocabulary(checkpoint, writer)
@@ -66,11 +71,7 @@ def _contents(checkpoint: Checkpoint, family: Family[Any]) -> tuple[Parameters, 
     return parameters, tensors
 
 
-def _write_general(writer: gguf.GGUFWriter, checkpoint: Checkpoint, file_type: str) -> None:
-    writer.add_name(checkpoint.name)
-    writer.add_type("model")
-    writer.add_file_type(LlamaFileType[f"MOSTLY_{file_type}"])
-    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+def _write_sampling(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     for key in SAMPLING_KEYS:
         if (value := getattr(checkpoint.generation, key.checkpoint)) is not None:
             add = writer.add_int32 if key.kind is int else writer.add_float32
@@ -78,7 +79,8 @@ def _write_general(writer: gguf.GGUFWriter, checkpoint: Checkpoint, file_type: s
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
+def as_model_errors(folder: Path) -> Iterator[None]:
+    """The tokenizer's JSON is not validated, so a wrong value may raise any of these."""
     try:
         yield
     except UnsupportedError as feature:

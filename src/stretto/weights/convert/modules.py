@@ -7,10 +7,11 @@ from gguf import PoolingType
 from pydantic import Field
 
 from stretto.core.errors import ModelError
-from stretto.weights.convert.config import Amount, JsonFile, UnsupportedError
-from stretto.weights.convert.files import MODULES, WEIGHTS, read_json, read_json_value, weight_files
+from stretto.weights.convert.config import Amount, UnsupportedError
+from stretto.weights.convert.files import MODULES, WEIGHTS, weight_files
 from stretto.weights.convert.stored import open_tensors
 from stretto.weights.convert.tensors import FLOATS, Tensors
+from stretto.weights.convert.text_files import JsonFile, read_json, read_json_value
 
 _DENSE_NAMES = "dense_2", "dense_3"
 # By the name of the mode, or by that of the flag in older files.
@@ -72,7 +73,7 @@ class Modules:
                 case "Transformer", "Pooling":
                     self.parameters["pooling_type"] = _pooling(own)
                 case "Transformer", "LogitScore":
-                    self.score = Score.of(own / "config.json", read_json(own / "config.json"))
+                    self.score = Score.read(own / "config.json")
                 case "Pooling" | "Dense", "Dense" if name := next(dense_names, ""):
                     self._add_dense(own, name)
                 case "Pooling" | "Dense", "Normalize":  # the request decides that

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from pydantic import Field
 
 from stretto.core.errors import ModelError
-from stretto.weights.convert.config import Amount, JsonFile
-from stretto.weights.convert.files import read_json
+from stretto.weights.convert.config import Amount
 from stretto.weights.convert.steps import Pair
 from stretto.weights.convert.stored import open_tensors
 from stretto.weights.convert.tensors import FLOATS, LazyTensor
+from stretto.weights.convert.text_files import JsonFile, read_json
 
 PEFT_FILES = _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 

@@ -2,11 +2,12 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Container, Iterable
 
 from stretto.core.errors import ModelError
 from stretto.weights.convert.checkpoint import Checkpoint
 from stretto.weights.convert.config import UnsupportedError
-from stretto.weights.convert.layout import EXPERT, Layout
+from stretto.weights.convert.layout import EXPERT, Layout, Part
 from stretto.weights.convert.packing import MXFP4, joined_with_scales
 from stretto.weights.convert.prediction import JOINING, numbered_on
 from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
@@ -18,9 +19,8 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
     sources, own = _needed(checkpoint, layout), checkpoint.config.num_hidden_layers
     total = max(own, 1 + max((layout.block_of(name) or 0 for name in sources), default=0))
     further = (f"{layout.blocks}.{block}.{name}" for block in range(own, total) for name in JOINING)
-    for name in itertools.chain(layout.required(total), further):
-        if name not in sources and f"{name}.weight" not in sources:
-            raise lacks(checkpoint, name)
+    if missing := first_missing(itertools.chain(layout.required(total), further), sources):
+        raise checkpoint.lacks(missing)
     planned: Tensors = {}
     for source, tensor in _with_stacked_experts(checkpoint, sources, experts).items():
         parts = layout.parts(source)
@@ -28,13 +28,23 @@ def planned_tensors(checkpoint: Checkpoint, layout: Layout, experts: int) -> Ten
         if not parts or misplaced or any(part.name in planned for part in parts):
             raise UnsupportedError(f"the tensor {source!r:.120}")
         for part in parts:
-            planned[part.name] = tensor
-            try:
-                for step in part.steps:
-                    planned[part.name] = step.of_tensor(planned[part.name])
-            except (ValueError, IndexError):
-                raise misfit(checkpoint, source, tensor) from None
+            planned[part.name] = rearranged(checkpoint, source, tensor, part)
     return planned
+
+
+def first_missing(names: Iterable[str], present: Container[str]) -> str | None:
+    """A module is there if its weight is."""
+    return next((n for n in names if n not in present and f"{n}.weight" not in present), None)
+
+
+def rearranged(checkpoint: Checkpoint, source: str, tensor: LazyTensor, part: Part) -> LazyTensor:
+    result = tensor
+    try:
+        for step in part.steps:
+            result = step.of_tensor(result)
+    except (ValueError, IndexError):
+        raise checkpoint.misfit(source, tensor) from None
+    return result
 
 
 def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
@@ -57,7 +67,7 @@ def _needed(checkpoint: Checkpoint, layout: Layout) -> Tensors:
             raise UnsupportedError(f"{source!r:.120} in a model of {len(config.layers)} layers")
         wanted = (config.hidden_size, 2 * config.hidden_size) if ".eh_proj.w" in name else None
         if not all(tensor.shape) or wanted not in (None, tensor.shape):
-            raise misfit(checkpoint, source, tensor)
+            raise checkpoint.misfit(source, tensor)
         needed[name] = tensor
     return needed
 
@@ -77,7 +87,7 @@ def _with_stacked_experts(checkpoint: Checkpoint, tensors: Tensors, count: int) 
                 f"{count}; download it again"
             )
         if odd := next((each for each in stack.values() if each.shape != stack[0].shape), None):
-            raise misfit(checkpoint, name, odd)
+            raise checkpoint.misfit(name, odd)
         result[name] = LazyTensor.stacked([stack[expert] for expert in range(count)])
     return result
 
@@ -89,21 +99,10 @@ def settle_head(checkpoint: Checkpoint, planned: Tensors) -> None:
     if head and (EMBEDDINGS not in planned or head.equals(planned[EMBEDDINGS])):
         planned[EMBEDDINGS] = planned.pop(HEAD)
     if EMBEDDINGS not in planned:
-        raise lacks(checkpoint, "the embedding table")
+        raise checkpoint.lacks("the embedding table")
     if planned[EMBEDDINGS].shape != (config.vocab_size, config.hidden_size):
-        raise misfit(checkpoint, "the embedding table", planned[EMBEDDINGS])
+        raise checkpoint.misfit("the embedding table", planned[EMBEDDINGS])
     bare = any(name.endswith("Model") for name in config.architectures)
     only_encodes = bare or config.classifies or "pooling_type" in checkpoint.modules.parameters
     if not (HEAD in planned or config.tie_word_embeddings or only_encodes):
-        raise lacks(checkpoint, "lm_head.weight")
-
-
-def lacks(checkpoint: Checkpoint, name: str) -> ModelError:
-    return ModelError(f"{checkpoint.folder} lacks {name}; download it again")
-
-
-def misfit(checkpoint: Checkpoint, name: str, tensor: LazyTensor) -> ModelError:
-    return ModelError(
-        f"{checkpoint.folder}: {name} has the shape {tensor.shape}, which does not fit "
-        "config.json; download it again"
-    )
+        raise checkpoint.lacks("lm_head.weight")

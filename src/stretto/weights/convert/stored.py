@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from stretto.core.errors import ModelError, first_line
-from stretto.weights.convert.files import Json
 from stretto.weights.convert.tensors import FLOATS, Array, LazyTensor, Tensors
+from stretto.weights.convert.text_files import Json
 
 FP8 = "F8_E4M3"
 _FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}

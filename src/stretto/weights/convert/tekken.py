@@ -8,10 +8,10 @@ from gguf import GGUFWriter, TokenType
 from pydantic import Field
 
 from stretto.core.fields import Fields
-from stretto.weights.convert.config import Count, JsonFile, UnsupportedError
-from stretto.weights.convert.files import read_json
+from stretto.weights.convert.config import Count, UnsupportedError
+from stretto.weights.convert.text_files import JsonFile
 from stretto.weights.tokenizer.pretokenizers import PRE_TOKENIZERS
-from stretto.weights.tokenizer.vocabulary import Kind, byte_alphabet
+from stretto.weights.tokenizer.vocabulary import Kind, spelled_in_bytes
 
 _ROLES = {"<unk>": "unknown", "<s>": "bos", "</s>": "eos", "<pad>": "padding"}
 
@@ -39,16 +39,15 @@ class _Tekken(JsonFile):
 
 def write_tekken(path: Path, size: int, writer: GGUFWriter) -> None:
     """The control tokens come first, and the others follow them."""
-    tekken = _Tekken.of(path, read_json(path))
+    tekken = _Tekken.read(path)
     config, named = tekken.config, {each.rank: each.token_str for each in tekken.special_tokens}
     if [config.pattern] != [cut.pattern for cut in PRE_TOKENIZERS["tekken"].cuts]:
         raise UnsupportedError(f"the pre-tokenizer {config.pattern!r:.200}")
     controls = [
         named.get(token, f"<SPECIAL_{token}>") for token in range(config.default_num_special_tokens)
     ]
-    letters = {byte[0]: letter for letter, byte in byte_alphabet().items()}
     texts = [
-        base64.b64decode(token.token_bytes).decode("latin-1").translate(letters)
+        spelled_in_bytes(base64.b64decode(token.token_bytes))
         for token in tekken.vocab[: config.default_vocab_size - len(controls)]
     ]
     if len(controls) + len(texts) != size:

@@ -9,7 +9,7 @@ import tokenizers
 from gguf import Keys
 
 from stretto.core.errors import ModelError, first_line
-from stretto.weights.convert.files import Json, read_text
+from stretto.weights.convert.text_files import Json, read_text
 from stretto.weights.tokenizer import keys
 from stretto.weights.tokenizer.pretokenizers import DIGIT, PRE_TOKENIZERS, Cut
 from stretto.weights.tokenizer.vocabulary import SPACE_MARK, Kind

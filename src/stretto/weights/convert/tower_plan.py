@@ -7,7 +7,7 @@ from stretto.weights.convert.checkpoint import Checkpoint
 from stretto.weights.convert.config import UnsupportedError
 from stretto.weights.convert.layout import Layout
 from stretto.weights.convert.packing import joined_with_scales
-from stretto.weights.convert.plan import lacks, misfit
+from stretto.weights.convert.plan import first_missing, rearranged
 from stretto.weights.convert.tensors import FLOATS, Tensors
 
 _PREFIXES = {"image": "v", "audio": "a"}  # of the blocks
@@ -19,9 +19,8 @@ def planned_tower(
     """`own` is a pattern for the names of its tensors."""
     stored = joined_with_scales(checkpoint.tensors, checkpoint.config.fp8_tile)
     sources = {layout.renamed(name): name for name in stored if re.match(own, name)}
-    for name in *layout.outside, *layout.required(blocks):
-        if name not in sources and f"{name}.weight" not in sources:
-            raise lacks(checkpoint, f"the {kind} encoder's {name}")
+    if missing := first_missing([*layout.outside, *layout.required(blocks)], sources):
+        raise checkpoint.lacks(f"the {kind} encoder's {missing}")
     planned: Tensors = {}
     for name, source in sources.items():
         if layout.skipped and re.match(layout.skipped, name):
@@ -31,10 +30,5 @@ def planned_tower(
             raise UnsupportedError(f"the tensor {source!r:.120}")
         for part in parts:
             target = part.name if block is None else f"{_PREFIXES[kind]}.{part.name}"
-            planned[target] = tensor
-            try:
-                for step in part.steps:
-                    planned[target] = step.of_tensor(planned[target])
-            except (ValueError, IndexError):
-                raise misfit(checkpoint, source, tensor) from None
+            planned[target] = rearranged(checkpoint, source, tensor, part)
     return planned

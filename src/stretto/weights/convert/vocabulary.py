@@ -6,8 +6,9 @@ from typing import Any
 from gguf import GGUFValueType, GGUFWriter, Keys, TokenType
 
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.files import TEKKEN, Json, has_only_tekken, read_json, read_text
+from stretto.weights.convert.files import TEKKEN, has_only_tekken
 from stretto.weights.convert.tekken import write_tekken
+from stretto.weights.convert.text_files import Json, read_json, read_text
 from stretto.weights.convert.tokenizer_json import TokenizerJson
 from stretto.weights.tokenizer import keys
 from stretto.weights.tokenizer.vocabulary import BYTE_TOKEN, SPACE_MARK, Kind

@@ -24,9 +24,11 @@ _VOCABULARIES = {"output", "token_embd", "shared_head_head", "embed_tokens"}
 
 
 @contextmanager
-def new_gguf(target: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
+def new_gguf(target: Path, architecture: str, kind: str, name: str) -> Iterator[gguf.GGUFWriter]:
     partial = target.parent / f".{target.name}.{os.getpid()}.partial"
     writer = gguf.GGUFWriter(partial, architecture)
+    writer.add_name(name)
+    writer.add_type(kind)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -41,6 +43,11 @@ def new_gguf(target: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
         raise ModelError(
             f"cannot write {target}: {error.strerror or error}; check the folder and its free space"
         ) from None
+
+
+def write_file_type(writer: gguf.GGUFWriter, name: str) -> None:
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{name}"])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
 
 
 def write_parameters(writer: gguf.GGUFWriter, parameters: Mapping[str, Any]) -> None:

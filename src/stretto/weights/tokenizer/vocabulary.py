@@ -36,7 +36,7 @@ _USUAL_TOKENS = {
 }
 
 
-def byte_alphabet() -> dict[str, bytes]:
+def _byte_alphabet() -> dict[str, bytes]:
     """Byte-level BPE spells a printable byte as itself, and the others from U+0100 on."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = [byte for byte in range(256) if byte not in printable]
@@ -44,7 +44,13 @@ def byte_alphabet() -> dict[str, bytes]:
     return {chr(byte): bytes([byte]) for byte in printable} | moved
 
 
-_BYTES = byte_alphabet()
+_BYTES = _byte_alphabet()
+_LETTERS = {byte[0]: letter for letter, byte in _BYTES.items()}
+
+
+def spelled_in_bytes(data: bytes) -> str:
+    """As byte-level BPE spells a token."""
+    return data.decode("latin-1").translate(_LETTERS)
 
 
 class Vocabulary:

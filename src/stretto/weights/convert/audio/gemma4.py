@@ -5,6 +5,7 @@ import numpy as np
 from stretto.weights.convert.audio.projector import TOWER, AudioProjector
 from stretto.weights.convert.layout import Layout, Names, Part
 from stretto.weights.convert.steps import Taps, Values
+from stretto.weights.convert.vision.gemma4 import clipping_limits
 
 _CONNECTOR = r"^(model\.)?embed_audio\."
 _RENAMES = (TOWER, ""), (_CONNECTOR, "mm."), (r"\.linear\.weight$", ".weight")
@@ -29,11 +30,6 @@ _OTHERS: Names = {
     "lconv1d.conv_norm": "norm_conv",
     "norm_out": "ln2",
 }
-_LIMITS = {
-    f"{source}.{limit}": f"{name}.{limit}"
-    for source, name in _MATRICES.items()
-    for limit in ("input_min", "input_max", "output_min", "output_max")
-}
 _OUTSIDE = {
     **{f"subsample_conv_projection.layer{n}.conv": f"a.conv1d.{n}" for n in (0, 1)},
     **{f"subsample_conv_projection.layer{n}.norm": f"a.conv1d.{n}.norm" for n in (0, 1)},
@@ -45,17 +41,17 @@ _OUTSIDE = {
 GEMMA4 = AudioProjector(
     "gemma4a",
     _CONNECTOR,
-    Layout("layers", _OUTSIDE, {**_MATRICES, **_OTHERS}, _LIMITS, _RENAMES),
+    Layout("layers", _OUTSIDE, {**_MATRICES, **_OTHERS}, clipping_limits(_MATRICES), _RENAMES),
     "mm.a.input_projection",
     {"hidden_size": 1024, "num_hidden_layers": 12, "num_attention_heads": 8, "num_mel_bins": 128},
     {
-        "hidden_act": "silu",
-        "residual_weight": 0.5,
-        "attention_chunk_size": 12,
-        "attention_context_left": 13,
-        "attention_context_right": 0,
-        "attention_logit_cap": 50,
-        "rms_norm_eps": 1e-6,
-        "gradient_clipping": 1e10,
+        "hidden_act": ("silu",),
+        "residual_weight": (0.5,),
+        "attention_chunk_size": (12,),
+        "attention_context_left": (13,),
+        "attention_context_right": (0,),
+        "attention_logit_cap": (50,),
+        "rms_norm_eps": (1e-6,),
+        "gradient_clipping": (1e10,),
     },
 )

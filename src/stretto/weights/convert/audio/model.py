@@ -5,10 +5,10 @@ from pathlib import Path
 from stretto.weights.convert.audio import gemma4, whisper
 from stretto.weights.convert.audio.projector import TOWER, AudioConfig, AudioProjector
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.config import UnsupportedError
+from stretto.weights.convert.config import check_assumed, encoder_keys
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import Json
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import Json
 from stretto.weights.convert.tower_plan import planned_tower
 
 BY_MODEL_TYPE = {
@@ -39,12 +39,8 @@ def contents(
     folder: Path, name: str, whole: Json, projector: AudioProjector
 ) -> tuple[Parameters, Tensors]:
     """It needs nothing of the language model, which Ultravox's checkpoints leave out."""
-    given = {key: whole.get(key) for key in _OF_THE_WHOLE_MODEL} | whole["audio_config"]
-    given = {_SYNONYMS.get(key, key): value for key, value in given.items() if value is not None}
-    given = projector.defaults | given
-    for key, value in projector.assumed.items():
-        if given.get(key, value) != value:
-            raise UnsupportedError(f"an audio encoder with {key} = {given[key]!r:.80}")
+    given = projector.defaults | encoder_keys(whole, "audio_config", _OF_THE_WHOLE_MODEL, _SYNONYMS)
+    check_assumed(given, projector.assumed, "an audio encoder")
     config = AudioConfig.of(folder / "config.json", given)
     checkpoint, names = Checkpoint(folder, name, config), f"{TOWER}|{projector.connector}"
     tensors = planned_tower(checkpoint, names, projector.layout, config.num_hidden_layers, "audio")

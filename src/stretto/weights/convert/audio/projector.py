@@ -1,12 +1,12 @@
 """What the converter needs to know about an audio encoder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from stretto.weights.convert.config import Count, ModelConfig
+from stretto.weights.convert.config import Assumed, Count, ModelConfig
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import Json
 from stretto.weights.convert.layout import Layout
+from stretto.weights.convert.text_files import Json
 
 TOWER = r"^(model\.)?audio_tower\."
 
@@ -30,5 +30,5 @@ class AudioProjector:
     layout: Layout
     output: str  # the last matrix
     defaults: Json  # transformers', for absent keys
-    assumed: Mapping[str, object]  # keys that the file has no place for
+    assumed: Assumed
     parameters: Callable[[AudioConfig], Parameters] = lambda _: {}

@@ -14,7 +14,7 @@ _LARGE = {
     "num_attention_heads": 20,
     "num_mel_bins": 128,
 }
-_ASSUMED = {"activation_function": "gelu", "max_source_positions": 1500}
+_ASSUMED = {"activation_function": ("gelu",), "max_source_positions": (1500,)}
 _MLP = {f"mm.linear_{number}": f"mm.a.mlp.{number}" for number in (1, 2)}
 
 
@@ -24,7 +24,8 @@ class _AsColumn(OfNoMatrix):
         return tensor.changed(lambda slab: slab[:, None], length, 1)
 
 
-def _layout(connector: Names) -> Layout:
+def whisper_layout(connector: Names, tower: str = TOWER) -> Layout:
+    """`tower` is a pattern for the start of its tensors' names."""
     outside: Names = {
         **{f"conv{n}.weight": f"a.conv1d.{n}.weight" for n in (1, 2)},
         **{f"conv{n}.bias": Part(f"a.conv1d.{n}.bias", _AsColumn()) for n in (1, 2)},
@@ -38,7 +39,7 @@ def _layout(connector: Names) -> Layout:
         "fc1": "ffn_up",
         "fc2": "ffn_down",
     }
-    return Layout("layers", {**outside, **connector}, block, {}, ((TOWER, ""), (_CONNECTOR, "mm.")))
+    return Layout("layers", {**outside, **connector}, block, {}, ((tower, ""), (_CONNECTOR, "mm.")))
 
 
 def _stacked_to_fill_the_mlp(config: AudioConfig) -> Parameters:
@@ -46,21 +47,21 @@ def _stacked_to_fill_the_mlp(config: AudioConfig) -> Parameters:
 
 
 QWEN2_AUDIO = AudioProjector(
-    "qwen2a", _CONNECTOR, _layout({"mm.linear": "mm.a.fc"}), "mm.a.fc", _LARGE, _ASSUMED
+    "qwen2a", _CONNECTOR, whisper_layout({"mm.linear": "mm.a.fc"}), "mm.a.fc", _LARGE, _ASSUMED
 )
 VOXTRAL = AudioProjector(
     "voxtral",
     _CONNECTOR,
-    _layout(_MLP),
+    whisper_layout(_MLP),
     "mm.a.mlp.2",
     _LARGE,
-    _ASSUMED | {"projector_hidden_act": "gelu"},
+    _ASSUMED | {"projector_hidden_act": ("gelu",)},
     _stacked_to_fill_the_mlp,
 )
 ULTRAVOX = AudioProjector(
     "ultravox",
     _CONNECTOR,
-    _layout(_MLP | {"mm.ln_pre": "mm.a.norm_pre", "mm.ln_mid": "mm.a.norm_mid"}),
+    whisper_layout(_MLP | {"mm.ln_pre": "mm.a.norm_pre", "mm.ln_mid": "mm.a.norm_mid"}),
     "mm.a.mlp.2",
     {
         "hidden_size": 384,
@@ -71,6 +72,6 @@ ULTRAVOX = AudioProjector(
         "projector_ln_mid": False,  # as before version 0.5
     },
     _ASSUMED
-    | {"projector_act": "swiglu", "projector_ln_mid": True, "audio_latency_block_size": None},
+    | {"projector_act": ("swiglu",), "projector_ln_mid": (True,), "audio_latency_block_size": ()},
     lambda config: {"audio.projector.stack_factor": config.stack_factor},
 )

@@ -26,7 +26,8 @@ from stretto.weights.convert.families import (
     whisper,
 )
 from stretto.weights.convert.family import Family
-from stretto.weights.convert.files import VOCODER, Json, head_kind
+from stretto.weights.convert.files import VOCODER, head_kind
+from stretto.weights.convert.text_files import Json
 
 _BY_MODEL_TYPE: dict[str, Family[Any]] = {
     "llama": llama.LLAMA,

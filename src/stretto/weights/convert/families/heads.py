@@ -46,7 +46,7 @@ def check_tensors(checkpoint: Checkpoint, tensors: Tensors, shapes: Shapes, norm
     required = {"fc": "fc", "norm": "output_norm", norm: "enc.output_norm"}
     for source, module in required.items():
         if source and f"{module}.weight" not in tensors:
-            raise ModelError(f"{checkpoint.folder} lacks {source}.weight; download it again")
+            raise checkpoint.lacks(f"{source}.weight")
     for name, tensor in tensors.items():
         module, _, kind = name.split(".", 2 * name.startswith("blk."))[-1].rpartition(".")
         wanted = shapes.get(module, tensor.shape)[: 1 if kind == "bias" else None]

@@ -9,12 +9,12 @@ from stretto.weights.convert.checkpoint import Checkpoint
 from stretto.weights.convert.config import UnsupportedError
 from stretto.weights.convert.families.qwen import QWEN3
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import VOCODER, read_json
-from stretto.weights.convert.plan import lacks, misfit
+from stretto.weights.convert.files import VOCODER
 from stretto.weights.convert.tensors import LazyTensor, Tensors
+from stretto.weights.convert.text_files import read_json
 from stretto.weights.convert.torch_file import read_torch_file
 from stretto.weights.tokenizer.pretokenizers import PRE_TOKENIZERS
-from stretto.weights.tokenizer.vocabulary import Kind, byte_alphabet
+from stretto.weights.tokenizer.vocabulary import Kind, spelled_in_bytes
 
 # The makers' files do not say; these are in their code.
 _CODEC = {"codec.sample_rate": 32_000, "codec.hop_length": 512, "codec.frames_per_token": 4}
@@ -35,14 +35,14 @@ def _amend(checkpoint: Checkpoint, parameters: Parameters, tensors: Tensors) -> 
 
     def take(name: str) -> LazyTensor:
         if name not in stored:
-            raise lacks(checkpoint, f"{name} in {VOCODER}")
+            raise checkpoint.lacks(f"{name} in {VOCODER}")
         return stored.pop(name)
 
     def add(source: str, target: str, gain: LazyTensor | None = None) -> None:
         weight, bias = take(f"{source}.weight").whole(), take(f"{source}.bias").whole()
         if gain:
             if not gain.shape == bias.shape == weight.shape[:1]:
-                raise misfit(checkpoint, f"the gain of {source}", gain)
+                raise checkpoint.misfit(f"the gain of {source}", gain)
             weight, bias = weight * gain.whole()[:, None], bias * gain.whole()
         if weight.ndim == 3:  # a convolution: each output's inputs, one tap after the other
             weight = weight.transpose(0, 2, 1).reshape(len(weight), -1)
@@ -67,10 +67,9 @@ def _vocabulary(checkpoint: Checkpoint) -> Parameters:
     model, words = content["model"], PRE_TOKENIZERS["soprano"].cuts[-1].pattern
     if model["type"] != "BPE" or repr(words) not in str(content["pre_tokenizer"]):
         raise UnsupportedError("a tokenizer that is not Soprano's")
-    letters = {byte[0]: letter for letter, byte in byte_alphabet().items()}
 
     def spelled(text: str) -> str:
-        return "".join(letters[byte] for byte in text.encode())
+        return spelled_in_bytes(text.encode())
 
     ids = model["vocab"] | {added["content"]: added["id"] for added in content["added_tokens"]}
     texts = {id_: spelled(text) for text, id_ in ids.items()}

@@ -7,13 +7,7 @@ from pydantic import AliasPath, Field, PositiveFloat
 
 from stretto.core.fields import Fields
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.config import (
-    Count,
-    JsonFile,
-    ModelConfig,
-    RopeConfig,
-    UnsupportedError,
-)
+from stretto.weights.convert.config import Count, ModelConfig, RopeConfig, UnsupportedError
 from stretto.weights.convert.decoder import (
     ATTENTION,
     DENSE,
@@ -22,10 +16,11 @@ from stretto.weights.convert.decoder import (
     decoder_parameters,
 )
 from stretto.weights.convert.family import Family, Parameters, sizes
-from stretto.weights.convert.files import TEKKEN, read_json
+from stretto.weights.convert.files import TEKKEN
 from stretto.weights.convert.layout import Layout, Names, Part
 from stretto.weights.convert.steps import OfNoMatrix
 from stretto.weights.convert.tensors import LazyTensor, Tensors
+from stretto.weights.convert.text_files import JsonFile, read_json
 
 _FRAME_MS = 10
 # These names also keep the encoder from being skipped, as other models' towers are.
@@ -134,8 +129,8 @@ def _add_processing(checkpoint: Checkpoint, parameters: Parameters, tensors: Ten
         position_ms = 2 * parameters["audio.stack_factor"] * _FRAME_MS
         parameters["audio.delay_tokens"] = max(round(delay / position_ms), 1)
     parameters["audio.left_pad_tokens"] = streaming.streaming_n_left_pad_tokens
-    path = checkpoint.folder / "processor_config.json"
-    parameters["audio.log_mel_max"] = _Features.of(path, read_json(path, required=False)).loudest
+    features = _Features.read(checkpoint.folder / "processor_config.json", required=False)
+    parameters["audio.log_mel_max"] = features.loudest
 
 
 VOXTRAL_REALTIME = Family(

@@ -1,20 +1,18 @@
 """Whisper. One file holds the decoder and, under the names of an mmproj file, the encoder."""
 
-import re
-
 from pydantic import Field
 
+from stretto.weights.convert.audio.whisper import whisper_layout
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.config import Amount, Count, JsonFile, ModelConfig, UnsupportedError
+from stretto.weights.convert.config import Amount, Count, ModelConfig
 from stretto.weights.convert.family import Family, Parameters, sizes
-from stretto.weights.convert.files import read_json
 from stretto.weights.convert.layout import Layout, Names
-from stretto.weights.convert.plan import lacks
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import JsonFile
+from stretto.weights.convert.tower_plan import planned_tower
 
 _EPSILON = 1e-5
-_RENAMES = ((r"^model\.", ""),)
-_MLP: Names = {"fc1": "ffn_up", "fc2": "ffn_down"}
+_ENCODER = r"^(model\.)?encoder\."
 
 
 def _attention(module: str, name: str) -> Names:
@@ -35,26 +33,11 @@ _DECODER = Layout(
         "encoder_attn_layer_norm": "cross_attn_norm",
         **_attention("encoder_attn", "cross_attn"),
         "final_layer_norm": "ffn_norm",
-        **_MLP,
+        "fc1": "ffn_up",
+        "fc2": "ffn_down",
     },
-    renames=_RENAMES,
+    renames=((r"^model\.", ""),),
     skipped=r"encoder\.",
-)
-_ENCODER = Layout(
-    "encoder.layers",
-    {
-        "encoder.conv1": "conv1d.1",
-        "encoder.conv2": "conv1d.2",
-        "encoder.embed_positions": "position_embd",
-        "encoder.layer_norm": "post_ln",
-    },
-    {
-        "self_attn_layer_norm": "ln1",
-        **_attention("self_attn", "attn"),
-        "final_layer_norm": "ln2",
-        **_MLP,
-    },
-    renames=_RENAMES,
 )
 
 
@@ -88,21 +71,12 @@ def _parameters(config: _Config) -> Parameters:
     }
 
 
-def _add_the_rest(checkpoint: Checkpoint, parameters: Parameters, tensors: Tensors) -> None:
-    sources = {_ENCODER.renamed(name): tensor for name, tensor in checkpoint.tensors.items()}
-    for name in (*_ENCODER.outside, *_ENCODER.required(parameters["audio.block_count"])):
-        if f"{name}.weight" not in sources:
-            raise lacks(checkpoint, name)
-    for name, tensor in sources.items():
-        if name.startswith("encoder."):
-            if not (parts := _ENCODER.parts(name)):
-                raise UnsupportedError(f"the tensor {name!r:.120}")
-            is_column = re.fullmatch(r"conv1d\.\d\.bias", parts[0].name)
-            column = tensor.changed(lambda slab: slab[:, None], *tensor.shape, 1)
-            tensors[f"a.{parts[0].name}"] = column if is_column else tensor
+def _amend(checkpoint: Checkpoint, parameters: Parameters, tensors: Tensors) -> None:
+    """Adds the encoder, and the tokens that are never to be written."""
+    layout, blocks = whisper_layout({}, _ENCODER), parameters["audio.block_count"]
+    tensors |= planned_tower(checkpoint, _ENCODER, layout, blocks, "audio")
     for file in "config.json", "generation_config.json":
-        path = checkpoint.folder / file
-        listed = _Suppression.of(path, read_json(path, required=False))
+        listed = _Suppression.read(checkpoint.folder / file, required=False)
         parameters |= {key: tokens for key, tokens in listed.model_dump().items() if tokens}
 
 
@@ -119,5 +93,5 @@ WHISPER = Family(
         "decoder_attention_heads": "num_attention_heads",
         "max_target_positions": "max_position_embeddings",
     },
-    _add_the_rest,
+    _amend,
 )

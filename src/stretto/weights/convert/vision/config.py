@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field, PositiveFloat
 
-from stretto.weights.convert.config import Amount, Count, Fraction, JsonFile
+from stretto.weights.convert.config import Amount, Count, Fraction
+from stretto.weights.convert.text_files import JsonFile
 
 
 def _of_a_square(sides: Any) -> Any:

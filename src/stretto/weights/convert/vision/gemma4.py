@@ -21,11 +21,15 @@ _NORMS = {
     "pre_feedforward_layernorm": "ln2",
     "post_feedforward_layernorm": "ffn_post_norm",
 }
-_LIMITS = {
-    f"{source}.{limit}": f"{name}.{limit}"
-    for source, name in _MATRICES.items()
-    for limit in ("input_min", "input_max", "output_min", "output_max")
-}
+
+
+def clipping_limits(matrices: dict[str, str]) -> dict[str, str]:
+    """The bounds on what enters and leaves each matrix, which its audio encoder has too."""
+    return {
+        f"{source}.{limit}": f"{name}.{limit}"
+        for source, name in matrices.items()
+        for limit in ("input_min", "input_max", "output_min", "output_max")
+    }
 
 
 class _AsConvolution(OfNoMatrix):
@@ -56,7 +60,7 @@ def _layout(config: VisionConfig) -> Layout:
     }
     if config.standardize:
         outside |= {"std_bias": "v.std_bias", "std_scale": "v.std_scale"}
-    return tower_layout(outside, _MATRICES | _NORMS, _LIMITS)
+    return tower_layout(outside, _MATRICES | _NORMS, clipping_limits(_MATRICES))
 
 
 GEMMA4 = Projector(

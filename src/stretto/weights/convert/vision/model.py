@@ -5,8 +5,8 @@ from pathlib import Path
 from stretto.weights.convert.checkpoint import Checkpoint, text_config
 from stretto.weights.convert.families import family_of
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import Json
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import Json
 from stretto.weights.convert.tower_plan import planned_tower
 from stretto.weights.convert.vision import clip, gemma4, internvl, pixtral, qwen
 from stretto.weights.convert.vision.processing import processing_keys

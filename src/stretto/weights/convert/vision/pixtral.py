@@ -5,7 +5,6 @@ from dataclasses import replace
 from stretto.weights.convert.checkpoint import Checkpoint
 from stretto.weights.convert.family import Parameters
 from stretto.weights.convert.layout import Layout, Names, Part
-from stretto.weights.convert.plan import lacks
 from stretto.weights.convert.steps import Rows, adjacent_pairs
 from stretto.weights.convert.tensors import LazyTensor, Tensors
 from stretto.weights.convert.tokenizer_json import TokenizerJson
@@ -48,7 +47,7 @@ def _add_row_break(checkpoint: Checkpoint, tensors: Tensors) -> None:
     token = {each["content"]: each["id"] for each in added}["[IMG_BREAK]"]
     tables = [t for name, t in checkpoint.tensors.items() if name.endswith("embed_tokens.weight")]
     if not tables or token >= tables[0].shape[0]:
-        raise lacks(checkpoint, "the embedding of [IMG_BREAK]")
+        raise checkpoint.lacks("the embedding of [IMG_BREAK]")
     tensors["v.token_embd.img_break"] = LazyTensor.of(tables[0].read(token, token + 1)[0])
 
 

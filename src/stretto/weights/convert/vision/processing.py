@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat
 
 from stretto.core.fields import Fields
-from stretto.weights.convert.config import Count, JsonFile
-from stretto.weights.convert.files import Json, read_json
+from stretto.weights.convert.config import Count
+from stretto.weights.convert.text_files import Json, JsonFile, read_json
 from stretto.weights.mmproj_keys import LLAMA_CPP, OURS
 
 _HALVES = [0.5] * 3, [0.5] * 3
@@ -81,7 +81,7 @@ def processing_keys(folder: Path, projector_type: str) -> dict[str, Any]:
     """The keys are whole. They have llama.cpp's names, where it has any."""
     image = _processor(folder, "image_processor", "preprocessor_config.json")
     video = _processor(folder, "video_processor", "video_preprocessor_config.json")
-    model = _Model.of(folder / "config.json", read_json(folder / "config.json"))
+    model = _Model.read(folder / "config.json")
     mean, std = _USUAL_MOMENTS.get(projector_type, _CLIP)
     if image.do_normalize:
         mean, std = _channels(image.image_mean, mean), _channels(image.image_std, std)

@@ -1,14 +1,14 @@
 """What the converter needs to know about a projector, and what most of them have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stretto.weights.convert.checkpoint import Checkpoint
-from stretto.weights.convert.config import UnsupportedError
+from stretto.weights.convert.config import Assumed, check_assumed, encoder_keys
 from stretto.weights.convert.family import Parameters
-from stretto.weights.convert.files import Json
 from stretto.weights.convert.layout import Layout, Names, Renames
 from stretto.weights.convert.tensors import Tensors
+from stretto.weights.convert.text_files import Json
 from stretto.weights.convert.vision.config import VisionConfig
 
 TANH = "gelu_pytorch_tanh"
@@ -49,24 +49,18 @@ class Projector:
     parameters: Callable[[VisionConfig], Parameters]  # besides those of `tower_parameters`
     layout: Callable[[VisionConfig], Layout]
     defaults: Json  # transformers', for absent keys
-    # Keys that the file has no place for, and the values that it assumes.
-    assumed: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
+    assumed: Assumed = field(default_factory=dict)
     amend: Callable[[Checkpoint, Tensors], None] | None = None
 
     def config(self, checkpoint: Checkpoint, whole: Json) -> VisionConfig:
-        given = {key: whole.get(key) for key in _OF_THE_WHOLE_MODEL} | whole["vision_config"]
-        given = {
-            _SYNONYMS.get(key, key): value for key, value in given.items() if value is not None
-        }
+        given = encoder_keys(whole, "vision_config", _OF_THE_WHOLE_MODEL, _SYNONYMS)
         config = VisionConfig.of(checkpoint.folder / "config.json", self.defaults | given)
-        assumed: dict[str, tuple[object, ...]] = {
+        plain_heads: Assumed = {
             "num_key_value_heads": (config.num_attention_heads,),
             "head_dim": (config.hidden_size / config.num_attention_heads,),
         }
         given["rope_theta"] = config.rope_theta
-        for key, values in {**_ALWAYS_ASSUMED, **assumed, **self.assumed}.items():
-            if given.get(key) is not None and given[key] not in values:
-                raise UnsupportedError(f"an image encoder with {key} = {given[key]!r:.80}")
+        check_assumed(given, {**_ALWAYS_ASSUMED, **plain_heads, **self.assumed}, "an image encoder")
         return config
 
 

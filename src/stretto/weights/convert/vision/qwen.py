@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from stretto.weights.convert.config import UnsupportedError
+from stretto.weights.convert.config import Assumed, UnsupportedError
 from stretto.weights.convert.family import Parameters
 from stretto.weights.convert.layout import Layout, Names, Part
 from stretto.weights.convert.steps import Choice, OfNoMatrix, Rows
@@ -105,7 +105,7 @@ def _qwen3_layout(config: VisionConfig) -> Layout:
     return tower_layout(outside, {**_BLOCK, **own})
 
 
-def _activated_by(activation: str) -> dict[str, tuple[object, ...]]:
+def _activated_by(activation: str) -> Assumed:
     return {"hidden_act": (activation,), "rope_theta": (10000,)}
 
 
