@@ -1,4 +1,4 @@
-"""/metrics, in Prometheus's text format and by llama-server's names."""
+"""/metrics, in Prometheus's text format and by llama-server's names, and the page's /status."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -6,8 +6,10 @@ from copy import copy
 from starlette.responses import Response
 
 from stretto.api.call import STARTED, Call
+from stretto.api.wire import json_response
 from stretto.core.batch import PAGE_TOKENS
 from stretto.core.errors import UnsupportedError
+from stretto.engine.status import Totals
 
 
 def report(call: Call) -> Response:
@@ -58,13 +60,7 @@ def report(call: Call) -> Response:
         for kind, table in (("counter", counters), ("gauge", gauges))
         for name, (value, meaning) in table.items()
     )
-    tiers = {
-        "ram": now.cached_tokens - now.disk_tokens - now.shifted_tokens,
-        "disk": now.disk_tokens,
-        "shifted": now.shifted_tokens,
-        "computed": now.prompt_tokens,
-    }
-    text += _counter("prompt_tokens_by_tier_total", "Prompt tokens", "tier", tiers.items())
+    text += _counter("prompt_tokens_by_tier_total", "Prompt tokens", "tier", _tiers(now).items())
     text += _counter(
         "spec_decode_num_accepted_tokens_per_pos_total",
         "Accepted tokens",
@@ -76,6 +72,43 @@ def report(call: Call) -> Response:
         "process-start-time-unix": str(STARTED),
     }
     return Response(text, headers=headers)
+
+
+def status(call: Call) -> Response:
+    """Only counts, since they are of all keys. Unlike /metrics, it includes running requests."""
+    engine, model, serving = call.service.engine, call.service.model, call.service.serving
+    if not (serving.page or serving.metrics):
+        raise UnsupportedError("to use this route, start the server with --ui or --metrics")
+    totals, (running, waiting) = copy(engine.status.totals), engine.load
+    for request in engine.status.slots(tenant=None).values():
+        totals.prompt_tokens += max(request.computed - request.cached, 0)
+        totals.reply_tokens += request.written
+    return json_response(
+        {
+            "started": STARTED,
+            "requests": {"running": running, "waiting": waiting, "slots": model.settings.parallel},
+            "cache": {
+                "tokens": engine.pages_in_use * PAGE_TOKENS,
+                "capacity": model.capacity.pages * PAGE_TOKENS,
+            },
+            "prompt_tokens": _tiers(totals),
+            "written_tokens": totals.reply_tokens,
+            "drafts": {
+                "count": totals.drafts,
+                "tokens": totals.drafted,
+                "accepted_by_position": totals.accepted,
+            },
+        }
+    )
+
+
+def _tiers(totals: Totals) -> dict[str, int]:
+    return {
+        "ram": totals.cached_tokens - totals.disk_tokens - totals.shifted_tokens,
+        "disk": totals.disk_tokens,
+        "shifted": totals.shifted_tokens,
+        "computed": totals.prompt_tokens,
+    }
 
 
 def _counter(name: str, meaning: str, label: str, counts: Iterable[tuple[object, int]]) -> str:

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stretto.api.errors import error_response
 from stretto.api.guard import Access
+from stretto.api.page import page_file
 from stretto.api.wire import HttpError
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,12 @@ SHUTDOWN = "websocket.shutdown"  # a message beyond ASGI's: finish what is under
 @dataclass(frozen=True)
 class Site:
     prefix: str = ""
-    static_folder: Path | None = None
+    page: bool = True
+    static_folder: Path | None = None  # takes the place of the page
     timeout: int = 3600  # seconds for which a caller may stall; 0 or less is for ever
 
     def around(self, routes: ASGIApp, access: Access) -> ASGIApp:
-        app = _for_browsers(_mounted(routes, self.prefix, self.static_folder), access)
+        app = _for_browsers(_mounted(routes, self), access)
         return _logged(_impatient(app, self.timeout) if self.timeout > 0 else app)
 
 
@@ -124,14 +126,17 @@ def _preflight(asked: Headers) -> Response:
     return Response(headers=allowed)
 
 
-def _mounted(routes: ASGIApp, prefix: str, folder: Path | None) -> ASGIApp:
+def _mounted(routes: ASGIApp, site: Site) -> ASGIApp:
+    prefix, folder = site.prefix, site.static_folder
     files = folder and StaticFiles(directory=folder, html=True)
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         if prefix and not f"{scope['path']}/".startswith(f"{prefix}/"):
             outside = HttpError(404, f"every route starts with {prefix}, as --api-prefix says")
             await error_response(outside)(scope, receive, send)
-        elif files and (file := await _static_file(files, {**scope, "root_path": prefix})):
+        elif (files and (file := await _static_file(files, {**scope, "root_path": prefix}))) or (
+            site.page and not files and (file := await page_file(scope, prefix))
+        ):
             await file(scope, receive, send)
         else:
             await routes({**scope, "path": scope["path"][len(prefix) :] or "/"}, receive, send)
