@@ -40,11 +40,12 @@ def expected():
 
 
 def sound_file(samples, container="wav", codec="pcm_s16le", rate=16000, layout="mono"):
-    """The bytes of a file with those samples of 16 kHz, the same in every channel."""
+    """The bytes of a file with those samples of 16 kHz, the same in every channel or by channel."""
     data = io.BytesIO()
     with av.open(data, "w", container) as file:
         stream = file.add_stream(codec, rate=rate, layout=layout)
-        values = np.repeat(samples, av.AudioLayout(layout).nb_channels)[None]
+        shape = av.AudioLayout(layout).nb_channels, samples.shape[-1]
+        values = np.broadcast_to(samples, shape).T.reshape(1, -1).copy()
         frame = av.AudioFrame.from_ndarray(values, "flt", layout)
         frame.sample_rate, frame.pts = 16000, 0
         file.mux(stream.encode(frame) + stream.encode(None))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stretto.core.errors import UnsupportedError
 from stretto.media.audio.spectrogram import RATE, Samples
@@ -12,14 +13,21 @@ from stretto.media.errors import MediaError
 try:
     import av
 except ModuleNotFoundError:
-    raise UnsupportedError("audio needs PyAV: run `pip install 'stretto[audio]'`") from None
+    from stretto.core.extras import needs_extra
+
+    raise UnsupportedError(needs_extra("reading sound", "audio")) from None
 
 from stretto.media.containers import open_container
 
 _FORMATS = "wav,w64,aiff,caf,au,mp3,aac,flac,ogg,mov,matroska,amr,asf,avi,mpeg,mpegts,flv"
 _DESCRIBED = "WAV, MP3, FLAC, Ogg, M4A, MP4, WebM, AAC, AIFF, CAF, AMR or WMA audio"
 _RATES = range(1000, 768_001)
+_MOST_CHANNELS = 64  # FFmpeg's
+_LOUDEST = 1000  # times full scale, which no recorder reaches
 _SPARED_PACKETS = 4  # that fail to decode, plus one in a hundred: tags and cuts make a few
+_SPARED_SECONDS = 1  # that may be missing where a file states its length exactly
+_LEAST_GAP = 0.2  # seconds; a recorder's clock jitters by less
+_OPPOSED = -0.7  # a correlation with the loudest channel that microphones in a room do not have
 
 
 class Resampler:
@@ -40,7 +48,7 @@ class Resampler:
 
 
 class Sound:
-    """Iterating gives the first audio track, as the mean of its channels at `RATE`."""
+    """Iterating gives the first audio track, as one channel at `RATE`."""
 
     def __init__(self, data: BinaryIO, most_seconds: float) -> None:
         if not data.seek(0, 2):
@@ -69,8 +77,7 @@ class Sound:
         try:
             for block in self._blocks():
                 self._check_length((total := total + len(block)) / RATE)
-                if not np.isfinite(block).all():
-                    raise MediaError("the audio is corrupt: some of its samples are not numbers")
+                self._check_scale(block)
                 yield block
         except (av.FFmpegError, ValueError, OverflowError) as error:
             reason = getattr(error, "strerror", None) or error
@@ -85,7 +92,7 @@ class Sound:
             raise MediaError("there is no decoder for the audio's codec")
         # A guess from the first frame's bit rate can be far too long.
         if self._container.format.name not in ("mp3", "aac"):
-            self._check_length(self.seconds - 1)
+            self._check_length(self.seconds - _SPARED_SECONDS)
         return streams[0]
 
     def _check_length(self, seconds: float) -> None:
@@ -93,17 +100,23 @@ class Sound:
             limit = f"{most / 3600:g} hours" if most > 7200 else f"{most:g} s"
             raise MediaError(f"the audio is longer than the limit of {limit}; split it")
 
+    def _check_scale(self, block: Samples) -> None:
+        """A model makes nonsense of floats that have kept the scale of integers."""
+        is_raw = self._stream.codec_context.name.startswith("pcm_f")
+        if is_raw and (peak := np.abs(block).max(initial=0)) > _LOUDEST:
+            raise MediaError(f"the audio's samples reach {peak:.0f}; scale them to within -1 and 1")
+
     def _blocks(self) -> Iterator[Samples]:
         resampler, form = av.AudioResampler(), None
         frames: list[av.AudioFrame] = []
         count = 0
-        for frame in self._frames():
+        for gap, frame in self._frames_after_gaps():
             # Joined recordings change their form midway.
-            if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
-                if frame.sample_rate not in _RATES:
-                    raise MediaError(f"the audio is corrupt: its rate is {frame.sample_rate} Hz")
-                frames += resampler.resample(None)
-                resampler = av.AudioResampler("flt", rate=RATE)
+            if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)) or gap:
+                yield _mixed(frames + resampler.resample(None))
+                for done in range(0, gap, RATE):
+                    yield np.zeros(min(gap - done, RATE), np.float32)
+                resampler, frames, count = av.AudioResampler("flt", rate=RATE), [], 0
             frame.pts = None
             frames += resampler.resample(frame)
             if (count := count + frame.samples) >= frame.sample_rate:
@@ -111,8 +124,24 @@ class Sound:
                 frames, count = [], 0
         yield _mixed(frames + resampler.resample(None))
 
+    def _frames_after_gaps(self) -> Iterator[tuple[int, av.AudioFrame]]:
+        """A track may begin late or pause. Without that silence, subtitles would come early."""
+        kind, stream = self._container.format.name, self._stream
+        reached = origin = (self._container.start_time or 0) / av.time_base
+        for frame in self._frames():
+            # A time beyond the stated end is not to be trusted.
+            gap = start - reached if (start := frame.time or 0) < origin + self.seconds else 0
+            if kind == "flac" and gap > _SPARED_SECONDS:  # it cannot pause
+                raise MediaError(f"the audio is corrupt from {reached:.0f} s to {start:.0f} s")
+            reached = max(reached, start + frame.samples / frame.sample_rate)
+            yield round(gap * RATE) if gap > _LEAST_GAP else 0, frame
+        stated = float((stream.duration or 0) * (stream.time_base or 0))
+        if kind.startswith(("flac", "mov")) and reached < stated - _SPARED_SECONDS:
+            problem = f"it ends at {reached:.0f} s of {stated:.0f}"
+            raise MediaError(f"the audio is corrupt or cut short: {problem}")
+
     def _frames(self) -> Iterator[av.AudioFrame]:
-        failures, reached = 0, None
+        failures = count = 0
         for index, packet in enumerate(self._container.demux(self._stream)):
             try:
                 frames = packet.decode()
@@ -120,24 +149,38 @@ class Sound:
                 if (failures := failures + 1) > _SPARED_PACKETS + index // 100:
                     raise
                 continue
-            for frame in frames:
-                reached = (frame.time or 0) + frame.samples / max(frame.sample_rate, 1)
-                yield frame
-        if reached is not None:
-            self._check_whole(reached)
-        elif failures:
+            count += len(frames)
+            yield from map(_checked, frames)
+        if failures and not count:
             raise MediaError("the audio is corrupt: none of it can be decoded")
 
-    def _check_whole(self, reached: float) -> None:
-        """Where the file states its length exactly."""
-        stream = self._stream
-        if self._container.format.name.startswith(("flac", "mov")):
-            stated = float((stream.duration or 0) * (stream.time_base or 0))
-            if reached < stated - 1:
-                problem = f"it ends at {reached:.0f} s of {stated:.0f}"
-                raise MediaError(f"the audio is corrupt or cut short: {problem}")
+
+def _checked(frame: av.AudioFrame) -> av.AudioFrame:
+    if frame.sample_rate not in _RATES:
+        raise MediaError(f"the audio is corrupt: its rate is {frame.sample_rate} Hz")
+    if (channels := frame.layout.nb_channels) > _MOST_CHANNELS:
+        raise MediaError(f"the audio has {channels} channels, and the limit is {_MOST_CHANNELS}")
+    return frame
 
 
 def _mixed(frames: list[av.AudioFrame]) -> Samples:
-    parts = [frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1) for frame in frames]
-    return np.concatenate([np.empty(0, np.float32), *parts], dtype=np.float32)
+    """The mean of the channels. One that is wired the wrong way round would cancel the others."""
+    if not frames:
+        return np.empty(0, np.float32)
+    channels = np.concatenate([frame.to_ndarray().reshape(frame.samples, -1) for frame in frames]).T
+    if not np.isfinite(channels).all():
+        raise MediaError("the audio is corrupt: some of its samples are not numbers")
+    if len(channels) == 1:
+        return np.asarray(channels[0], np.float32)
+    doubles = np.ascontiguousarray(channels, np.float64)
+    doubles[_are_inverted(doubles)] *= -1
+    return np.asarray(doubles.mean(axis=0), np.float32)
+
+
+def _are_inverted(channels: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Never the first, so that the mean keeps its sign from one second to the next."""
+    waves = channels - channels.mean(axis=1, keepdims=True)
+    powers = np.square(waves).sum(axis=1)
+    shared = (waves * waves[powers.argmax()]).sum(axis=1)
+    opposed = shared < _OPPOSED * np.sqrt(powers * powers.max())
+    return np.asarray(opposed != opposed[0])
