@@ -181,7 +181,7 @@ def test_two_voices_cannot_share_a_name(tmp_path):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "piper", None)
     monkeypatch.delitem(sys.modules, "stretto.speaking.piper")
-    with pytest.raises(UnsupportedError, match=r"pip install 'stretto\[speech\]'"):
+    with pytest.raises(UnsupportedError, match=r"extra `speech`: run `.*pip install .*piper-tts"):
         import stretto.speaking.piper  # noqa: F401
 
 

@@ -150,4 +150,5 @@ def test_the_command(server, tmp_path):
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['av'] = None; from stretto.cli.main import main; main()"
     command = [sys.executable, "-c", code, "transcribe", "a.wav"]
-    assert "pip install 'stretto[audio]'" in subprocess.getoutput(subprocess.list2cmdline(command))
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert (result.returncode, "needs the extra `audio`: run" in result.stderr) == (1, True)

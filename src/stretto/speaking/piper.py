@@ -19,7 +19,9 @@ try:
     import onnxruntime  # type: ignore[import-untyped]
     import piper
 except ModuleNotFoundError:
-    raise UnsupportedError("a Piper voice needs `pip install 'stretto[speech]'`") from None
+    from stretto.core.extras import needs_extra
+
+    raise UnsupportedError(needs_extra("a Piper voice", "speech")) from None
 
 # A phrase is made all at once, so it is only as long as there is time for: at first this much,
 _FIRST_SECONDS = 0.25

@@ -9,7 +9,9 @@ from stretto.media.audio.spectrogram import Samples
 try:
     import av
 except ModuleNotFoundError:
-    raise UnsupportedError("speech needs PyAV: run `pip install 'stretto[audio]'`") from None
+    from stretto.core.extras import needs_extra
+
+    raise UnsupportedError(needs_extra("writing sound", "audio")) from None
 
 RATE = 24_000  # OpenAI's, which raw samples have no header to correct
 
