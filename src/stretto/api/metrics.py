@@ -26,6 +26,7 @@ def report(call: Call) -> Response:
         "tokens_predicted_seconds_total": (now.reply_seconds, "Time spent writing"),
         "n_decode_total": (now.steps, "Steps of the engine"),
         "n_tokens_max": (now.longest, "The longest sequence so far"),
+        "requests_preempted_total": (engine.preemptions, "Times that a request gave up its pages"),
         "image_tiles_encoded_total": (now.encoded_tiles, "Tiles that the projector has read"),
         "spec_decode_num_drafts_total": (now.drafts, "Drafts verified"),
         "spec_decode_num_draft_tokens_total": (now.drafted, "Tokens in them"),
@@ -52,6 +53,7 @@ def report(call: Call) -> Response:
             "Share of pages in use",
         ),
         "kv_cache_tokens": (pages * PAGE_TOKENS, "Positions in the pages that are in use"),
+        "kv_cache_held_tokens": (engine.pages_held * PAGE_TOKENS, "Those that cannot be evicted"),
     }
     # By hand, as prometheus-client would rename the counter that does not end in _total.
     text = "".join(
