@@ -40,6 +40,11 @@ def describe(error: ValidationError) -> tuple[str, str]:
     return field[1:] or "body", problem[0].lower() + problem[1:]
 
 
+def as_list(given: Any) -> list[Any]:
+    """Where JSON may give one value or several."""
+    return given if isinstance(given, list) else [given]
+
+
 def nesting(value: Any) -> int:
     """How deep a JSON value is. It does not recurse, so no depth is too much for it."""
     depth, level = 0, [value]
