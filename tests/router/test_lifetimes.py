@@ -1,0 +1,110 @@
+"""Sleeping, stopping and dying."""
+
+import signal
+from functools import partial
+from pathlib import Path
+
+import pytest
+from support.models import TINY
+from support.router import QUICK, endless, has_ended, process_of, statuses, until, watching
+from support.server import run_stretto, serving
+
+SLEEPY = "-m", TINY, *QUICK, "-c", 65536, "--sleep-idle-seconds", 1, "--metrics"
+FAULT = """
+from pathlib import Path
+from stretto.engine.loop import StepLoop
+
+def step(self, step=StepLoop.step, armed=Path(__file__).with_name("armed")):
+    if armed.exists():
+        armed.unlink()
+        raise RuntimeError("a fault in the engine")
+    step(self)
+
+StepLoop.step = step
+"""
+
+
+def test_one_model_sleeps_wakes_and_finishes_its_replies_on_sigterm():
+    prompt = {"prompt": list(range(10, 210)), "n_predict": 4, "seed": 1}
+    with serving(*SLEEPY) as server:
+        http, first = server.http, server.post("/completion", **prompt, model="any")
+        models = http.get("/v1/models").json()
+        until(lambda: http.get("/props").json()["is_sleeping"])  # so looking keeps nobody awake
+        until(lambda: not process_of(server, TINY.name))
+        assert http.get("/health").json() == {"status": "ok"}
+        assert http.get("/v1/models").json() == models
+        assert http.get("/v1/models/model.gguf").json() == models["data"][0]
+        assert "llamacpp:tokens_predicted_total 4" in http.get("/metrics").text
+        assert not process_of(server, TINY.name)
+
+        body = {"prompt": "Once", "n_predict": 1500, "ignore_eos": True, "stream": True}
+        with http.stream("POST", "/completion", json=body) as response:
+            again = server.post("/completion", **prompt)
+            assert (again["content"], again["timings"]["cache_n"]) == (first["content"], 199)
+            child = process_of(server, TINY.name)
+            server.process.terminate()
+            assert b'"tokens_predicted":1500' in response.read()
+        assert server.process.wait(60) == 0
+        assert has_ended(child)
+
+
+def test_one_of_many_sleeps_and_is_woken_even_without_autoload(tmp_path):
+    (tmp_path / "a.gguf").symlink_to(TINY)
+    flags = "--models-dir", tmp_path, "--no-models-autoload", "--sleep-idle-seconds", 1
+    with serving(*flags, *QUICK) as server, watching(server) as events:
+        assert "not loaded" in server.http.post("/tokenize", json={"model": "a"}).text
+        server.post("/models/load", model="a")
+        states = [next(events)["data"]["status"] for _ in range(3)]
+        assert states == ["loading", "loaded", "sleeping"]
+        assert server.http.get("/props?model=a").json()["is_sleeping"]
+        until(lambda: not process_of(server, "a"))
+        assert server.post("/tokenize", model="a", content="a")["tokens"]
+        server.process.terminate()
+        assert all(event["model"] == "a" for event in events)  # the stream ends, and is not cut
+        assert server.process.wait(60) == 0
+
+
+def test_a_model_dies_with_its_router():
+    with serving(*SLEEPY) as server, endless(server, "any"):
+        child = process_of(server, TINY.name)
+        [path] = {each.laddr for each in child.net_connections("unix") if each.laddr}
+        server.process.kill()
+        until(lambda: has_ended(child))
+        assert not Path(path).parent.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_prefixes_outlive_a_router_that_is_not_asked_politely(ending, tmp_path):
+    (tmp_path / "a.gguf").symlink_to(TINY)
+    flags = "--models-dir", tmp_path, "--cache-dir", tmp_path / "prompts", *QUICK
+    for cached in 0, 199:
+        with serving(*flags) as server:
+            reply = server.post("/completion", model="a", prompt=list(range(10, 210)), n_predict=1)
+            assert reply["timings"]["cache_n"] == cached
+            child = process_of(server, "a")
+            server.process.send_signal(ending)
+            until(partial(has_ended, child))
+
+
+@pytest.mark.slow
+def test_a_model_whose_engine_dies_is_replaced(tmp_path, monkeypatch):
+    (tmp_path / "a.gguf").symlink_to(TINY)
+    (tmp_path / "sitecustomize.py").write_text(FAULT)
+    (tmp_path / "armed").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    body = {"model": "a", "prompt": "Once", "n_predict": 1}
+    with serving("--models-dir", tmp_path, *QUICK) as server:
+        assert server.http.post("/completion", json=body).status_code in (500, 503)
+        until(lambda: statuses(server)["a"] == "unloaded")
+        assert server.post("/completion", **body)["tokens_predicted"] == 1
+        until(lambda: any("a fault in the engine" in line for line in server.log))
+        server.log.clear()  # of that traceback
+
+
+@pytest.mark.slow
+def test_one_model_that_cannot_load_ends_the_server(tmp_path):
+    ended = run_stretto("serve", "--port", 0, "-m", tmp_path / "no.gguf", *SLEEPY[2:])
+    assert ended.returncode == 1
+    assert "no.gguf" in ended.stderr.splitlines()[-1]
+    assert "Traceback" not in ended.stderr
