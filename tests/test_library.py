@@ -5,10 +5,12 @@ import json
 import os
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import vision, voxtral_realtime, whisper
 from support.chat import assistant, result, tool, user
 from support.fixtures import checkpoint, converted
 from support.models import TINY, tiny_variant
@@ -137,6 +139,33 @@ def test_a_reply_keeps_its_model_and_a_forgotten_model_stops():
     gc.collect()
     assert len(reply.tokens) == 20
     assert not [t for t in set(threading.enumerate()) - before if t.name == "stretto-engine"]
+
+
+PAGED = {"kvflash": 512, "prefill_compression": "always", "prefill_drafter": TINY}
+
+
+@pytest.mark.parametrize(
+    ("load", "writes"),
+    [
+        (lambda: stretto.LLM(TINY, threads=1), True),
+        (lambda: stretto.LLM(converted("qwen35"), threads=1), True),
+        (lambda: stretto.LLM(TINY, threads=1, **PAGED), True),
+        (lambda: stretto.LLM(vision.language("gemma3"), mmproj=vision.projector("gemma3")), True),
+        (lambda: stretto.LLM(whisper.converted(), threads=1), False),
+        (lambda: stretto.LLM(voxtral_realtime.converted(), threads=1), False),
+    ],
+    ids=["dense", "hybrid", "lossy", "images", "whisper", "live"],
+)
+def test_closing_frees_the_weights_without_waiting_for_a_collection(load, writes):
+    gc.disable()
+    try:
+        with load() as llm:
+            backend = weakref.ref(llm._open().model.backend)
+            replies = llm.complete(["a", "b"], **OPTIONS) if writes else []
+            assert all(reply.tokens for reply in replies[:1])  # the other is never read
+        assert backend() is None
+    finally:
+        gc.enable()
 
 
 def test_embedding():

@@ -26,6 +26,7 @@ from stretto.core.drafting import DraftSettings
 from stretto.core.errors import RequestError, StrettoError, UnavailableError, UnsupportedError
 from stretto.core.fields import Fields
 from stretto.core.settings import EngineSettings, Scaled
+from stretto.engine.mailbox import CLOSED
 from stretto.engine.messages import Event, Failed, Finished, Request, Token
 from stretto.weights.locate import locate
 from stretto.weights.locate_projector import named_projector, projector_of
@@ -259,7 +260,7 @@ class OpenModel:
 
     def _open(self) -> Service:
         if self._service is None:
-            raise UnavailableError("the model has been closed")
+            raise UnavailableError(CLOSED)
         return self._service
 
     def _chat_request(self, messages: Any, given: dict[str, Any]) -> tuple[Request, ReplyParser]:

@@ -11,15 +11,15 @@ from stretto.backends.ops import Floats
 from stretto.core.errors import ModelError
 from stretto.core.media import Tile
 from stretto.core.settings import EngineSettings
+from stretto.engine.chores import slice_deadline
 from stretto.engine.media import Media
-from stretto.engine.sequence import Sequence
+from stretto.engine.sequence import Fail, Sequence
 from stretto.engine.status import Totals
 
 if TYPE_CHECKING:
     from stretto.models.encoders import Encoder
 
 _MOST_MIB = 256
-_LEAST_SLICE = 0.025  # seconds
 
 
 class _Need(NamedTuple):
@@ -28,7 +28,7 @@ class _Need(NamedTuple):
 
     @property
     def key(self) -> tuple[str | Media, bytes]:
-        """It does not keep the pixels alive."""
+        """For remembering its encoding without keeping the pixels alive."""
         return self.owner, self.tile.digest
 
 
@@ -41,14 +41,12 @@ class Encodings:
         self._under_way: tuple[_Need, Generator[None, None, Floats]] | None = None
         self._latest = 0, 0  # the place of the sequence whose tile was begun last
 
-    def advance(
-        self, running: list[Sequence], step_seconds: float
-    ) -> list[tuple[Sequence, Exception]]:
-        """Encodes for as long as the last step took. Gives the sequences for which that fails."""
+    def advance(self, running: list[Sequence], step_seconds: float, fail: Fail) -> None:
+        """Encodes one tile for one slice."""
         needs = {sequence: need for sequence in running if (need := self._supply(sequence))}
         if not needs:
             self._under_way = None
-            return []
+            return
         if not self._under_way or self._under_way[0] not in needs.values():
             # Sequences take turns, so that a video does not hold up another's picture.
             turn = min(needs, key=lambda each: (each.place <= self._latest, each.place))
@@ -57,10 +55,12 @@ class Encodings:
         need, work = self._under_way
         waiting = [sequence for sequence in needs if needs[sequence] == need]
         try:
-            rows = _resumed(work, max(step_seconds, _LEAST_SLICE))
+            rows = _resumed(work, slice_deadline(step_seconds))
         except Exception as error:
             self._under_way = None
-            return [(sequence, error) for sequence in waiting]
+            for sequence in waiting:
+                fail(sequence, error)
+            return
         if rows is not None:
             self._under_way = None
             self._totals.encoded_tiles += 1
@@ -68,10 +68,9 @@ class Encodings:
             for sequence in waiting:
                 assert sequence.media
                 sequence.media.encoded[need.tile] = rows
-        return []
 
     def _supply(self, sequence: Sequence) -> _Need | None:
-        """With what is in memory. Says what else it needs first."""
+        """Gives it the next tiles that are in memory, and returns the first that is not."""
         if not (media := sequence.media) or sequence.transfer:
             return None
         soon = sequence.computed, sequence.computed + self._ahead
@@ -92,8 +91,8 @@ class Encodings:
             self._room += self._kept.popitem(last=False)[1].nbytes
 
 
-def _resumed(work: Generator[None, None, Floats], seconds: float) -> Floats | None:
-    deadline = time.perf_counter() + seconds
+def _resumed(work: Generator[None, None, Floats], deadline: float) -> Floats | None:
+    """The encoding, if it is done by then."""
     try:
         while time.perf_counter() < deadline:
             next(work)

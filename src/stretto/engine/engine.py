@@ -1,6 +1,5 @@
-"""The engine's thread, and the mailbox through which every other thread reaches it."""
+"""The engine's thread, and all that other threads may ask of it."""
 
-import os
 import queue
 import threading
 import weakref
@@ -11,14 +10,8 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from stretto.backends.ops import Floats
-from stretto.core.errors import (
-    ContextExceededError,
-    RequestError,
-    StrettoError,
-    UnavailableError,
-    UnsupportedError,
-    as_failure,
-)
+from stretto.core.errors import UnavailableError, as_failure
+from stretto.engine import checks
 from stretto.engine.chores import Chore
 from stretto.engine.embedding import Embedding
 from stretto.engine.feed import Feed
@@ -26,22 +19,13 @@ from stretto.engine.generation import Generation
 from stretto.engine.listening import PATIENCE
 from stretto.engine.loop import Job, StepLoop
 from stretto.engine.lossy.compression import Compressor
-from stretto.engine.messages import (
-    EmbeddingRequest,
-    EmbeddingSink,
-    Failed,
-    Request,
-    Sink,
-)
+from stretto.engine.mailbox import CLOSED, Mailbox
+from stretto.engine.messages import EmbeddingRequest, EmbeddingSink, Failed, Request, Sink
 from stretto.engine.model import Model
 from stretto.engine.slots import Slots
 from stretto.engine.tiers import Tiers
-from stretto.engine.whisper import ONLY_TRANSCRIBES, check_window
-from stretto.sampling.sampler import banned_tokens
 
 T = TypeVar("T")
-
-_CLOSED = "the model has been closed"
 
 
 class Ticket(NamedTuple):
@@ -59,28 +43,28 @@ class Intake(NamedTuple):
 
 
 class Engine:
+    """Any thread may call it. Nothing in it refers back to it, so dropping it frees the model."""
+
     def __init__(self, model: Model) -> None:
-        self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._model, self._tiers = model, Tiers(model, partial(self._mailbox.put, lambda: None))
+        self._model, self._mailbox = model, Mailbox()
+        self._tiers = Tiers(model, self._mailbox.wake)
         self._loop = StepLoop(model, self._tiers)
         self.status, self._scheduler = self._loop.status, self._loop.scheduler
-        self.slots = Slots(model, self._tiers, self._loop, self._post)
+        self.slots = Slots(model, self._tiers, self._loop, self._mailbox)
         scorer, compresses = self._loop.scorer, model.settings.prefill_compression != "off"
         self.compressor = Compressor(model, scorer) if scorer and compresses else None
-        self._compressing: set[Chore] = set()
-        self._closing = threading.Lock()  # so that no request slips in behind the last message
-        self._open, self._process = True, os.getpid()
+        self._compressing = 0  # requests that the scheduler has yet to get
         self._thread = threading.Thread(target=self._serve, name="stretto-engine", daemon=True)
         self._thread.start()
 
     @property
     def is_open(self) -> bool:
-        return self._open
+        return self._mailbox.is_open
 
     @property
     def load(self) -> tuple[int, int]:
         """How many sequences are running, and how many waiting."""
-        return len(self._scheduler.running), len(self._scheduler.waiting) + len(self._compressing)
+        return len(self._scheduler.running), len(self._scheduler.waiting) + self._compressing
 
     @property
     def pages_in_use(self) -> int:
@@ -97,46 +81,18 @@ class Engine:
         return self._scheduler.preemptions
 
     def queued_pixel_bytes(self) -> int:
-        """Of the sequences that are waiting."""
+        """The memory that the media of waiting sequences hold."""
         return sum(each.media.size for each in self._scheduler.waiting.copy() if each.media)
 
     def check(self, request: Request) -> None:
-        if not self._model.layout.causal:
-            raise UnsupportedError("this model writes no text; use it to embed or to rerank")
-        if self._model.wiring.listener:
-            raise UnsupportedError(ONLY_TRANSCRIBES)
-        if encoder := self._model.wiring.encoder:
-            check_window(request.media, encoder.positions)
-        if not request.prompt:
-            raise RequestError("prompt", "it is empty")
-        if len(request.prompt) > self._model.longest_prompt:
-            raise ContextExceededError(len(request.prompt), self._model.longest_read + 1)
-        self._model.check_tokens("prompt", request.prompt)
-        try:
-            self._model.check_media(request.media, len(request.prompt))
-        except ValueError as error:
-            raise RequestError("prompt", str(error)) from None
-        self._model.check_tokens("logit_bias", request.sampling.logit_bias)
-        tokenizer = self._model.tokenizer
-        if len(banned_tokens(request.sampling, tokenizer.end_tokens)) == len(tokenizer):
-            raise RequestError("logit_bias", "it bans every token")
+        checks.check_request(self._model, request)
 
     def check_fit(self, request: Request) -> None:
         """Once it is known what compression will leave of the prompt."""
-        length, room = request.most_read, self._model.longest_read
-        if length > room:
-            remedy = "raise -c" + ", or lower --prefill-keep-ratio" * (length < len(request.prompt))
-            raise ContextExceededError(length, room + 1, remedy=remedy)
+        checks.check_fit(self._model, request)
 
     def check_embedding(self, request: EmbeddingRequest, field: str = "input") -> None:
-        if self._model.wiring.encoder or self._model.wiring.listener:
-            raise UnsupportedError(ONLY_TRANSCRIBES)
-        if not request.prompt:
-            raise RequestError(field, "it is empty")
-        if len(request.prompt) > self._model.context:
-            remedy = "set truncate_prompt_tokens"
-            raise ContextExceededError(len(request.prompt), self._model.context, field, remedy)
-        self._model.check_tokens(field, request.prompt)
+        checks.check_embedding(self._model, request, field)
 
     def submit(self, request: Request, sink: Sink, turn: int = 0) -> Ticket:
         """The sink is called on the engine's thread, so it must neither block nor raise.
@@ -179,7 +135,7 @@ class Engine:
             except Exception as error:
                 done.set_exception(error)
 
-        self._send(carry_out, done.set_exception)
+        self._mailbox.send(carry_out, done.set_exception)
         return done
 
     def expect_close(self) -> None:
@@ -187,8 +143,8 @@ class Engine:
         self._tiers.is_hurried = True
 
     def close(self) -> None:
-        """End all requests with an error, once the current step is over; then save the cache."""
-        self._refuse_more()
+        """Ends all requests with an error once the current step is over, and saves the cache."""
+        self._mailbox.close()
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
@@ -201,16 +157,15 @@ class Engine:
     def _compress_first(
         self, compressor: Compressor, request: Request, sink: Sink, turn: int
     ) -> Ticket:
-        tickets: list[Ticket] = []
+        tickets: list[Ticket] = []  # the generation's, once that has started
 
         def compress(request: Request) -> Chore:
-            self._compressing.add(chore)
+            self._compressing += 1
             try:
-                tickets.append(
-                    self._generate((yield from compressor.carry_out(request)), sink, turn)
-                )
+                compressed = yield from compressor.carry_out(request)
+                tickets.append(self._generate(compressed, sink, turn))
             finally:
-                self._compressing.discard(chore)
+                self._compressing -= 1
 
         def fail(error: Exception) -> None:
             sink(Failed(as_failure(error)))
@@ -220,50 +175,30 @@ class Engine:
             for ticket in tickets:
                 ticket.cancel()
 
+        def end_reasoning() -> bool:
+            return any(ticket.end_reasoning() for ticket in tickets)
+
         chore = compress(request)
-        self._send(partial(self._loop.chores.add, chore, fail), fail)
-        return Ticket(
-            partial(self._mailbox.put, cancel), lambda: any(t.end_reasoning() for t in tickets)
-        )
+        self._mailbox.send(partial(self._loop.chores.add, chore, fail), fail)
+        return Ticket(partial(self._mailbox.put, cancel), end_reasoning)
 
     def _start(self, job: Job) -> Callable[[], None]:
-        self._send(partial(self._loop.add, job), lambda error: job.sink(Failed(error)))
-        # Whoever can cancel a job that has ended should not keep its images in memory.
-        return partial(self._mailbox.put, partial(self._cancel, weakref.ref(job)))
-
-    def _send(self, action: Callable[[], None], refuse: Callable[[StrettoError], None]) -> None:
-        if os.getpid() != self._process:
-            raise UnavailableError(
-                "a model's threads do not survive a fork; load it in this process"
-            )
-        with self._closing:
-            if self._open:
-                self._mailbox.put(action)
-            else:
-                refuse(UnavailableError(_CLOSED))
-
-    def _cancel(self, reference: Callable[[], Job | None]) -> None:
-        if job := reference():
-            self._loop.cancel(job)
-
-    def _post(self, action: Callable[[], None], done: Future[int]) -> None:
-        self._send(action, done.set_exception)
-
-    def _refuse_more(self) -> None:
-        with self._closing:
-            self._open = False
-            self._mailbox.put(None)
+        """Returns the function that cancels it."""
+        self._mailbox.send(partial(self._loop.add, job), lambda error: job.sink(Failed(error)))
+        # Whoever can cancel a job that has ended should keep neither its images nor the model.
+        cancel = partial(_cancel, weakref.ref(self._loop), weakref.ref(job))
+        return partial(self._mailbox.put, cancel)
 
     def _serve(self) -> None:
         try:
             while self._read_mail():
                 self._loop.step()
-        except BaseException:
-            self._refuse_more()
+        except BaseException:  # whoever has sent something must still get an answer
+            self._mailbox.close()
             self._read_mail()
             raise
         finally:
-            self._loop.abort(UnavailableError(_CLOSED))
+            self._loop.abort(UnavailableError(CLOSED))
             self._tiers.close()
             if self._model.experts:
                 self._model.experts.save(at_once=True)
@@ -276,10 +211,15 @@ class Engine:
                 if self._model.experts:
                     self._model.experts.save()
             try:  # at rest, sequences wait only if those that run have no sound
-                message = self._mailbox.get(timeout=PATIENCE if self._scheduler.waiting else None)
+                action = self._mailbox.get(timeout=PATIENCE if self._scheduler.waiting else None)
             except queue.Empty:
                 return True
-            if message is None:
+            if action is None:
                 return False
-            message()
+            action()
         return True
+
+
+def _cancel(weak_loop: weakref.ref[StepLoop], weak_job: weakref.ref[Job]) -> None:
+    if (loop := weak_loop()) and (job := weak_job()):
+        loop.remove(job)

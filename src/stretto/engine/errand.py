@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
+from stretto.engine.lossy.view import Paging, View
 from stretto.engine.media import Media
 from stretto.engine.messages import Failed
 from stretto.engine.sequence import Sequence
@@ -20,19 +21,21 @@ class Errand:
         contents: SlotContents,
         finish: Callable[[Sequence], Iterator[None]],
         done: Future[int],
+        paging: Paging | None,
     ) -> None:
         """`done` is told how many of the tokens had to be computed."""
         tenant, traits, _ = contents.scope
-        # A hit never covers a sequence's last token, so there is one more.
+        tokens = [*contents.tokens, 0]
         self.sequence = Sequence(
-            [*contents.tokens, 0],
+            tokens,
             tenant,
             traits,
             slot=slot,
             pinned=True,
             marks=contents.marks,
-            spare=1,
+            padding=1,
             media=Media(contents.media, tenant) if contents.media else None,
+            view=paging and View(paging, len(tokens)),
         )
         self.finish, self.done, self.computed = finish, done, 0
 

@@ -18,6 +18,7 @@ from stretto.engine.media import Media
 from stretto.engine.messages import Finished, Request, Sink, Token, Usage
 from stretto.engine.model import Model
 from stretto.engine.picker import Pick, Picker, Row
+from stretto.engine.reading import Reading
 from stretto.engine.sequence import Sequence
 from stretto.engine.text import Indentation, TextStream
 
@@ -34,74 +35,46 @@ def prepare(request: Request, model: Model) -> None:
         Holdback(request.bans, picker)
 
 
-def cut_for(request: Request, model: Model) -> Cut | None:
-    if not model.shifts_context:
-        return None
-    keep = len(request.prompt) if request.keep < 0 else request.keep + model.tokenizer.adds_bos
-    return Cut.of(model.context, keep, request.discard)
-
-
-def _view(request: Request, model: Model) -> View | None:
-    if not model.paging:
-        return None
-    after_media = (start + run.length for start, run in request.media)
-    length, question = len(request.prompt), max([request.outline.last_paragraph, *after_media])
-    return View(model.paging, length, question if question < length else None)
-
-
-def _first_loss(model: Model) -> tuple[int, str]:
-    """The length from which a mode changes the next token, and its name."""
-    if model.grouping:
-        return model.grouping.width + 1, "self_extend"
-    return model.paging.tokens + 1 if model.paging else NEVER, "context_paging"
-
-
 class Generation:
     def __init__(self, request: Request, sink: Sink, model: Model, turn: int = 0) -> None:
         self.sink, self.request = sink, request
+        self.candidates_wanted = request.top_logprobs or 0
         self._tokenizer, self._context = model.tokenizer, model.context
         self._picker = Picker(request, model.tokenizer)
         self._holdback = Holdback(request.bans, self._picker) if request.bans else None
-        self._history = list(request.prompt)  # the sequence's tokens, until some are cut out
-        self._cut = cut_for(request, model)
-        # The length at which the sequence must be computed again, with LongRoPE's long factors
-        self._stretches_at = (
-            model.short_context + 1 if model.short_context < model.context else NEVER
-        )
-        self._loses_at, self._loss = _first_loss(model)
-        self._least_run = request.least_run if model.can_shift else 0
-        # Rewinds and shifts resume from the tree, so they need one even if nothing is shared.
-        private = f"\0{uuid.uuid4()}" if request.bans or self._cut else None
-        tenant = request.tenant if request.cache_prompt else None
-        media = Media(request.media, tenant) if request.media else None
-        view = _view(request, model)
-        question = (view.question.start,) if view and view.question else ()
-        self.sequence = Sequence(
-            self._history,
-            request.tenant if request.cache_prompt else private,
-            turn=turn,
-            slot=request.slot,
-            pinned=request.slot >= 0,
-            marks=request.outline.boundaries + (media.marks if media else ()) + question,
-            media=media,
-            view=view,
-        )
-        self.must_restart = False  # the loop must then preempt the sequence, and call `restart`
-        self._rewind_to: int | None = None
-        self._lossy: tuple[str, ...] = ("prompt_compression",) if request.dropped else ()
-        self.restart()
         self._text = TextStream(request.stop)
         self._indentation = Indentation(request.least_indent) if request.least_indent else None
-        self.candidates_wanted = request.top_logprobs or 0
-        self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
-        self._started, self._first_token = request.started, 0.0
-        self.drafted = self.accepted = 0
+        self._history = list(request.prompt)  # the sequence's tokens, until some are cut out
+
+        self._cut = _cut_for(request, model)
+        # The length at which the sequence must be computed again, with LongRoPE's long factors
+        can_stretch = model.short_context < model.context
+        self._stretches_at = model.short_context + 1 if can_stretch else NEVER
+        self._loses_at, self._loss = _first_loss(model)
+        self._lossy: tuple[str, ...] = ("prompt_compression",) if request.dropped else ()
+        self._least_run = request.least_run if model.can_shift else 0
+
+        self.sequence = _sequence_for(request, model, turn)
+        self.must_restart = False  # the loop must then preempt the sequence, and call `restart`
+        self._rewind_to: int | None = None
+        self.restart()
+
+        is_reported = request.reports_progress or request.scores_prompt
+        self.reading = Reading(request, self.sequence, sink) if is_reported else None
         self.hidden: Floats | None = None  # of the latest output row, if the request wants it
-        known = self._history, len(request.prompt), tenant, request.drafting, request.sampling
-        self.writer = Writer(Reply(*known, self._picker.forced_tokens))
-        n_max = request.drafting.limits.n_max if request.drafting.stages is None else None
-        is_drafted = request.drafting.stages != () and not request.reports_hidden
-        self._deepest = min(n_max or NEVER, DEEPEST_DRAFT) if is_drafted else 0
+        self.prompt_tokens, self._cached, self._sent = len(self.sequence.tokens), 0, 0
+        self._started, self._first_token = request.started, 0.0  # times; 0 is not yet
+
+        reply = Reply(
+            self._history,
+            len(request.prompt),
+            request.shares_with,
+            request.drafting,
+            request.sampling,
+            self._picker.forced_tokens,
+        )
+        self.writer, self._deepest = Writer(reply), _deepest_draft(request)
+        self.drafted = self.accepted = 0
 
     def restart(self) -> None:
         """Sets the sequence's tokens and traits. The cache knows best from where it can go on."""
@@ -123,11 +96,13 @@ class Generation:
         self._started = self._started or time.perf_counter()
 
     def note_admission(self) -> None:
-        """Only for the first: after a preemption, the sequence finds its own pages."""
+        """Only the first one: after a preemption, what the sequence finds cached is its own."""
         self.note_start()
         self._cached = self.sequence.computed
         if self.sequence.lossy and "context_shift" not in self._lossy:
             self._note_loss("cache_reuse")
+        if self.reading:
+            self.reading.report(self.usage())
 
     def in_prompt(self, position: int) -> int:
         """Where a position of the sequence, as it was first admitted, lies in the request."""
@@ -140,7 +115,7 @@ class Generation:
 
     @property
     def deepest_draft(self) -> int:
-        """The step's own token comes after it."""
+        """How far ahead it may be guessed, with room left for the token after the guesses."""
         if not (self._deepest and self._first_token):
             return 0
         depth, limit = self._context - len(self.sequence.tokens), self.request.max_tokens
@@ -156,7 +131,7 @@ class Generation:
         return self.request.reasoning is not None
 
     def advance(self, candidates: Candidates, whole_row: Row) -> Finished | None:
-        """Append a token or ask for a rewind, and send what is safe. Returns the ending, if any."""
+        """Appends a token or asks for a rewind, and sends what is safe. Returns any ending."""
         if not math.isfinite(candidates.log_total):
             raise ModelError("the model's logits are not numbers; its file may be corrupt")
         self._first_token = self._first_token or time.perf_counter()
@@ -241,7 +216,59 @@ class Generation:
         return Finished(reason, "", usage) if reason else None
 
     def _piece(self, token: int) -> bytes:
-        """As the reply shows it."""
+        """The token's bytes, as the reply shows them."""
         if token in self.request.preserved:
             return self._tokenizer.piece(token)
         return self._tokenizer.reply_piece(token)
+
+
+def _sequence_for(request: Request, model: Model, turn: int) -> Sequence:
+    """Without its tokens and traits, which `Generation.restart` sets."""
+    tenant = request.shares_with
+    media = Media(request.media, tenant) if request.media else None
+    if request.scores_prompt:  # the cache has no logits
+        tenant = None
+    elif tenant is None and (request.bans or model.shifts_context):
+        tenant = f"\0{uuid.uuid4()}"  # rewinds and shifts resume from a tree, so it gets its own
+    view = _view_for(request, model)
+    question = (view.question.start,) if view and view.question else ()
+    return Sequence(
+        [],
+        tenant,
+        every_row=request.scores_prompt,
+        turn=turn,
+        slot=request.slot,
+        pinned=request.slot >= 0,
+        marks=request.outline.boundaries + (media.marks if media else ()) + question,
+        media=media,
+        view=view,
+    )
+
+
+def _cut_for(request: Request, model: Model) -> Cut | None:
+    if not model.shifts_context:
+        return None
+    keep = len(request.prompt) if request.keep < 0 else request.keep + model.tokenizer.adds_bos
+    return Cut.of(model.context, keep, request.discard)
+
+
+def _view_for(request: Request, model: Model) -> View | None:
+    if not model.paging:
+        return None
+    after_media = (start + run.length for start, run in request.media)
+    length, question = len(request.prompt), max([request.outline.last_paragraph, *after_media])
+    return View(model.paging, length, question if question < length else None)
+
+
+def _first_loss(model: Model) -> tuple[int, str]:
+    """The length from which a mode changes the next token, and the mode's name."""
+    if model.grouping:
+        return model.grouping.width + 1, "self_extend"
+    return model.paging.tokens + 1 if model.paging else NEVER, "context_paging"
+
+
+def _deepest_draft(request: Request) -> int:
+    stages, limits = request.drafting.stages, request.drafting.limits
+    if stages == () or request.reports_hidden:
+        return 0
+    return min(limits.n_max, DEEPEST_DRAFT) if stages is None and limits.n_max else DEEPEST_DRAFT

@@ -32,16 +32,16 @@ class Identity:
         self._digests: dict[Stamp, bytes] = {}
         self._lock, self._known = threading.Lock(), threading.Event()
         if all(remembered_digest(stamp, folder) for stamp in self._stamps):
-            self._learn()
+            self.learn()
         elif folder:
-            threading.Thread(target=self._learn, name="stretto-digest", daemon=True).start()
+            threading.Thread(target=self.learn, name="stretto-digest", daemon=True).start()
 
     def is_known(self, seconds: float) -> bool:
         """Whether, within that time, the other methods will answer at once."""
         return self._known.wait(seconds)
 
     def numerics(self, traits: Traits) -> bytes:
-        self._learn()
+        self.learn()
         weights = [self._digests[stamp] for stamp in self._weights]
         adapters = [
             ([self._digests[stamp] for stamp in self._adapters[index]], float(scale), first)
@@ -57,7 +57,8 @@ class Identity:
     def vocabulary(self) -> bytes:
         return _digest("\0".join(self._file.get_list("tokenizer.ggml.tokens", str)).encode())
 
-    def _learn(self) -> None:
+    def learn(self) -> None:
+        """Hashes the weights, which is slow the first time."""
         with self._lock:
             if not self._known.is_set():
                 self._digests = {stamp: file_digest(stamp, self._folder) for stamp in self._stamps}

@@ -65,13 +65,18 @@ class Request:
     outline: Outline = field(default_factory=Outline)
     drafting: DraftOptions = field(default_factory=DraftOptions)
     media: Placed = ()  # where the prompt holds only placeholders
-    compression: Compression | None = None  # that is still to be carried out
-    dropped: int = 0  # tokens, by it
-    started: float = 0  # when it began
+    compression: Compression | None = None  # a plan that is still to be carried out
+    dropped: int = 0  # tokens that compression has removed
+    started: float = 0  # when compression began, which counts as reading the prompt
+
+    @property
+    def shares_with(self) -> str | None:
+        """The tenant whose caches it reads and writes, if any."""
+        return self.tenant if self.cache_prompt else None
 
     @property
     def most_read(self) -> int:
-        """Of the prompt's tokens. Log-probabilities need them all."""
+        """The most tokens that compression leaves. A prompt that is scored is read whole."""
         plan = self.compression
         return plan.length if plan and not self.scores_prompt else len(self.prompt)
 

@@ -19,7 +19,6 @@ from stretto.core.display import in_units, progress_bar
 from stretto.core.drafting import DraftOptions, DraftSettings
 from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
-from stretto.core.media import LONGEST_BLOCK, Placed
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
 from stretto.engine.draft_weights import with_drafter
@@ -112,21 +111,6 @@ class Model:
         for token in (min(tokens), max(tokens)) if tokens else ():
             if not 0 <= token < size:
                 raise RequestError(field, f"token {token} is not in the vocabulary of {size}")
-
-    def check_media(self, media: Placed, length: int) -> None:
-        """Of a prompt so long. Raises ValueError."""
-        end = 0
-        for start, run in media:
-            if not self.encoder:
-                raise ValueError("it has media, and the server has no projector (--mmproj)")
-            fits = end <= start and 0 < run.length <= length - start
-            if not (fits and all(0 <= number < 2**24 for number in run[1:])):
-                raise ValueError("an image lies outside it")
-            if run.first + run.length > self.encoder.rows(run.tile):
-                raise ValueError("an image was cut up for another projector")
-            if run.both_ways and run.length > LONGEST_BLOCK:
-                raise ValueError(f"an image has more than {LONGEST_BLOCK} tokens")
-            end = start + run.length
 
 
 def open_network(path: Path, settings: EngineSettings) -> Wiring:

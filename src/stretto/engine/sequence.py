@@ -1,6 +1,6 @@
 """What the scheduler knows of a request."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -47,7 +47,9 @@ class Sequence:
     marks: tuple[int, ...] = ()  # where later prompts are likely to branch off
     source: Source | None = None
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
-    spare: int = 0  # how many of the last tokens are not to be computed
+    # Tokens at its end that are never computed. A hit does not cover the last token, so a sequence
+    # that needs only its state has one of these.
+    padding: int = 0
     media: Media | None = None
     feed: Feed | None = None
     view: View | None = None  # under context paging
@@ -63,16 +65,18 @@ class Sequence:
 
     @property
     def pending(self) -> int:
-        return len(self.tokens) - self.spare - self.computed
+        return len(self.tokens) - self.padding - self.computed
 
     @property
     def is_ready(self) -> bool:
-        """For a step."""
+        """Whether a step can compute its next token."""
         if self.media and any(self.media.missing(self.computed, self.computed + 1)):
             return False
         if self.feed and self.computed not in self.feed.encoded:
             return False
-        return self.pending > 0 and not self.transfer and not self.awaits_scoring
+        if self.view and self.awaits_scoring:
+            return False
+        return self.pending > 0 and not self.transfer
 
     @property
     def awaits_scoring(self) -> bool:
@@ -90,3 +94,6 @@ class Sequence:
     @property
     def scope(self) -> Scope | None:
         return None if self.tenant is None else Scope(self.tenant, self.traits.numerics, self.lossy)
+
+
+Fail = Callable[[Sequence, Exception], None]  # ends a sequence's request, unless that has ended

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from io import BufferedIOBase
 from typing import NamedTuple
 
@@ -11,16 +12,15 @@ from stretto.cache.slot_file import Header, Saved, SlotFileError
 from stretto.cache.tree import Scope
 from stretto.core.batch import Traits
 from stretto.core.errors import StrettoError
+from stretto.engine.checks import media_problem
 from stretto.engine.errand import Errand
 from stretto.engine.loop import StepLoop
+from stretto.engine.mailbox import Mailbox
 from stretto.engine.media import Media
 from stretto.engine.model import Model
 from stretto.engine.sequence import Sequence
 from stretto.engine.status import SlotContents
 from stretto.engine.tiers import Tiers
-
-# Runs an action on the engine's thread; or, if the engine has closed, fails the future.
-Post = Callable[[Callable[[], None], Future[int]], None]
 
 
 class Restored(NamedTuple):
@@ -31,19 +31,19 @@ class Restored(NamedTuple):
 class Slots:
     """Each action waits until the slot is idle, so the engine's thread must not call them."""
 
-    def __init__(self, model: Model, tiers: Tiers, loop: StepLoop, post: Post) -> None:
-        self._model, self._tiers, self._loop, self._post = model, tiers, loop, post
+    def __init__(self, model: Model, tiers: Tiers, loop: StepLoop, mailbox: Mailbox) -> None:
+        self._model, self._tiers, self._loop, self._mailbox = model, tiers, loop, mailbox
 
     def save(self, tenant: str, slot: int, file: BufferedIOBase) -> int:
         """Gives the number of tokens. What the cache has lost of them is computed again."""
         identity, stores = self._tiers.identity, self._model.backend.stores
-        vocabulary, _ = identity.vocabulary.hex(), identity.numerics(Traits())  # slow only once
+        vocabulary = identity.vocabulary.hex()
+        identity.learn()  # here, as hashing the weights would stall the engine's thread
         saved: list[int] = []
 
         def begin(done: Future[int]) -> None:
-            contents = self._loop.status.contents.get((tenant, slot)) or SlotContents(
-                Scope(tenant), []
-            )
+            empty = SlotContents(Scope(tenant), [])
+            contents = self._loop.status.contents.get((tenant, slot), empty)
             saved[:], traits = contents.tokens, contents.scope.traits
             names = vocabulary, identity.numerics(traits).hex(), self._model.file.path.name
             tokens = [max(token, 0) for token in saved]  # the media have the rest
@@ -53,14 +53,17 @@ class Slots:
                 assert sequence.lease and stores
                 self._tiers.pool.seal(sequence.lease)
                 pieces = pieces_of(sequence.lease.path)
-                file.seek(0)  # it starts again if it is preempted
-                yield from slot_file.write(file, header, stores, pieces, contents.media)
-                file.truncate()
+                try:
+                    file.seek(0)  # it starts again if it is preempted
+                    yield from slot_file.write(file, header, stores, pieces, contents.media)
+                    file.truncate()
+                except OSError as error:
+                    raise StrettoError(f"cannot save the slot: {error.strerror}") from None
 
             # Of state that is lossy, or was to stay out of the cache, only the tokens are saved.
             is_cached = contents.shared and not (contents.scope.lossy or self._model.grouping)
             needed = contents if is_cached else contents._replace(tokens=[], media=())
-            errand = Errand(slot, needed, lambda sequence: _explained(finish(sequence)), done)
+            errand = Errand(slot, needed, finish, done, self._model.paging)
             self._tiers.look_up(errand.sequence)
             self._loop.add(errand)
 
@@ -73,17 +76,16 @@ class Slots:
         if len(header.tokens) >= (context := self._model.context):
             raise SlotFileError(f"has {len(header.tokens)} tokens, and -c is {context}")
         media = slot_file.read_media(file, header)
-        try:
-            self._model.check_media(media, len(header.tokens))
-        except ValueError as error:
-            raise SlotFileError(f"cannot be used: {error}") from None
+        if problem := media_problem(self._model, media, len(header.tokens)):
+            raise SlotFileError(f"cannot be used: {problem}")
         header = header._replace(tokens=Media(media, tenant).keyed(header.tokens))
         offsets = slot_file.check_pieces(file, header)
         traits = header.traits if self._can_apply(header.traits) else Traits()
         contents = SlotContents(
             Scope(tenant, traits), header.tokens, tuple(header.marks), media=media
         )
-        stores, serves = self._model.backend.stores, self._tiers.identity.numerics(traits).hex()
+        stores = self._model.backend.stores
+        has_same_bits = self._tiers.identity.numerics(traits).hex() == header.numerics
 
         def finish(sequence: Sequence) -> Iterator[None]:
             self._loop.status.replace(tenant, slot, contents)
@@ -91,8 +93,8 @@ class Slots:
 
         def begin(done: Future[int]) -> None:
             needed = contents._replace(tokens=[]) if self._model.grouping else contents
-            errand = Errand(slot, needed, finish, done)
-            if stores and offsets and serves == header.numerics:
+            errand = Errand(slot, needed, finish, done, self._model.paging)
+            if stores and offsets and has_same_bits:
                 errand.sequence.source = Saved(file, offsets, stores)
             else:
                 self._tiers.look_up(errand.sequence)
@@ -101,7 +103,7 @@ class Slots:
         return Restored(len(header.tokens), self._when_idle(slot, begin))
 
     def erase(self, tenant: str, slot: int) -> int:
-        """From RAM and disk, as far back as no other conversation shares it."""
+        """From RAM and disk, as far back as no other conversation shares it. Gives its length."""
         erasures: list[Future[None]] = []
 
         def begin(done: Future[int]) -> None:
@@ -119,7 +121,7 @@ class Slots:
         return count
 
     def read_header(self, file: BufferedIOBase) -> Header:
-        """Of a file whose tokens mean the same to this model."""
+        """Raises SlotFileError unless the file's tokens mean the same to this model."""
         header, size = slot_file.read_header(file), len(self._model.tokenizer)
         if header.vocabulary != self._tiers.identity.vocabulary.hex():
             raise SlotFileError(f"was saved with {header.model!r}, whose vocabulary is another")
@@ -134,12 +136,6 @@ class Slots:
 
     def _when_idle(self, slot: int, begin: Callable[[Future[int]], None]) -> int:
         done: Future[int] = Future()
-        self._post(lambda: self._loop.when_idle(slot, lambda: begin(done)), done)
+        wait = partial(self._loop.when_idle, slot, partial(begin, done))
+        self._mailbox.send(wait, done.set_exception)
         return done.result()
-
-
-def _explained(writing: Iterator[None]) -> Iterator[None]:
-    try:
-        yield from writing
-    except OSError as error:
-        raise StrettoError(f"cannot save the slot: {error.strerror}") from None

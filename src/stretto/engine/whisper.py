@@ -4,15 +4,9 @@ import logging
 from dataclasses import replace
 
 from stretto.core.batch import Layout, pages_for
-from stretto.core.errors import UnsupportedError
-from stretto.core.media import Placed
 from stretto.core.settings import EngineSettings
 
 log = logging.getLogger(__name__)
-
-ONLY_TRANSCRIBES = (
-    "this model only transcribes; use /v1/audio/transcriptions or `stretto transcribe`"
-)
 
 
 def settings_for_windows(settings: EngineSettings, layout: Layout, context: int) -> EngineSettings:
@@ -35,8 +29,3 @@ def settings_for_windows(settings: EngineSettings, layout: Layout, context: int)
         kvflash=0,
         prefill_compression="off",
     )
-
-
-def check_window(media: Placed, rows: int) -> None:
-    if [(start, run.length) for start, run in media] != [(0, rows)]:
-        raise UnsupportedError(ONLY_TRANSCRIBES)

@@ -40,8 +40,7 @@ class Compressor:
         dropped = [*plan.dropped]
         if plan.chunks:
             text = [token for chunk in plan.chunks for token in prompt[chunk.start : chunk.stop]]
-            tenant = request.tenant if request.cache_prompt else None
-            scores = yield from self._scorer.scores(text, _question(request), tenant)
+            scores = yield from self._scorer.scores(text, _question(request), request.shares_with)
             starts = np.cumsum([0, *map(len, plan.chunks[:-1])])
             order = np.argsort(-np.maximum.reduceat(scores, starts), kind="stable").tolist()
             kept = _fitting(chain(plan.forced, order), plan.chunks, plan.budget)

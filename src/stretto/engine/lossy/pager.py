@@ -1,6 +1,5 @@
 """Context paging: scores the pages of running sequences, and lets go of those that lose."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -16,7 +15,7 @@ from stretto.engine.lossy.relevance import Scoring, relevance
 from stretto.engine.lossy.scorer import Scorer, on_trial
 from stretto.engine.lossy.view import FIRST_PAGES, View
 from stretto.engine.model import Model
-from stretto.engine.sequence import Sequence
+from stretto.engine.sequence import Fail, Sequence
 
 _ASKING_TOKENS = 32  # of a reply, which the small model takes for its question
 
@@ -37,13 +36,14 @@ class Pager:
         self._under_way: dict[Lease, Chore] = {}
         self._in_sight: list[tuple[Lease, Resident | None]] = []
 
-    def note(self, view: View, span: Span, first: int, rows: Iterable[int]) -> None:
-        """After a watched span. `rows` count among its outputs, which start at `first`."""
+    def note(self, view: View, span: Span, first: int, accepted: list[int] | None) -> None:
+        """Keeps a watched span's queries, which start at `first`; of a draft, those accepted."""
         kept, layers = self._memory(view).queries, self._backend.queries(first, span.outputs)
+        rows = accepted or range(span.outputs)
         for position, row in enumerate(rows, span.start + len(span.tokens) - span.outputs):
             kept[position] = [layer[row] for layer in layers]
 
-    def review(self, running: list[Sequence], fail: Callable[[Sequence, Exception], None]) -> None:
+    def review(self, running: list[Sequence], fail: Fail) -> None:
         """After each step, before the chores."""
         leased = {each.lease: each for each in running if each.lease}
         for lease in self._under_way.keys() - leased.keys():

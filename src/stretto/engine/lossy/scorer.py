@@ -30,7 +30,7 @@ class Scorer:
         # Heads park their attention on the first page, so it holds none of the text.
         filler = self._encode("Text:" + " ..." * 2 * PAGE_TOKENS)
         self._opening = self._tokenizer.with_bos(filler)[:PAGE_TOKENS]
-        self._padding = filler[-PAGE_TOKENS:]
+        self._filler = filler[-PAGE_TOKENS:]
 
     def scores(self, text: list[int], question: list[int], tenant: str | None) -> Scoring:
         """For each token of the text. Both are in the tokens of the large model."""
@@ -48,9 +48,8 @@ class Scorer:
         return scores
 
     def _of_pages(self, text: list[int], asked: list[int], tenant: str | None) -> Scoring:
-        tokens = self._opening + text + self._padding[: -len(text) % PAGE_TOKENS]
-        # A hit never covers a sequence's last token, so there is one more.
-        sequence = Sequence([*tokens, 0], tenant, Traits(embeds=True), spare=1)
+        tokens = self._opening + text + self._filler[: -len(text) % PAGE_TOKENS]
+        sequence = Sequence([*tokens, 0], tenant, Traits(embeds=True), padding=1)
         self._scheduler.add(sequence)
         try:
             while not sequence.lease or sequence.pending:
