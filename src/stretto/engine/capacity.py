@@ -14,20 +14,24 @@ from stretto.engine.lossy.view import LONGEST_QUESTION
 log = logging.getLogger(__name__)
 
 _SPARE_SHARE = 0.5  # idle prefixes may take this much of the memory that is left over
+_WINDOW_SLACK = 3  # pages: one partly used at each end, and one kept behind the window
 _NODE_BYTES = 1024  # about what the tree needs to remember a page
 
 
 def least_capacity(layout: Layout, settings: EngineSettings, context: int) -> Capacity:
     """One full context, and the windows and states of all the requests that may run at once."""
     pages, users = pages_for(context), settings.parallel
-    drafts = settings.draft.options.stages != ()
+    # A step reads one state and writes another, and a drafter's steps need a third.
+    states = 2 if settings.draft.options.stages == () else 3
+    # What a step may compute beyond its budget: a whole image, a question on trial, or a draft
     ahead = LONGEST_QUESTION if settings.kvflash else DEEPEST_DRAFT
-    each = pages_for(layout.window) + 3 + pages_for(LONGEST_BLOCK if settings.projector else ahead)
+    ahead = LONGEST_BLOCK if settings.projector else ahead
+    each = pages_for(layout.window) + _WINDOW_SLACK + pages_for(ahead)
     windows = min(users * each + pages_for(settings.batch), users * pages)
     return Capacity(
         pages if layout.page_bytes else users * pages,
         windows if layout.window else 0,
-        (2 + drafts) * users if layout.state_bytes else 0,
+        states * users if layout.state_bytes else 0,
     )
 
 
@@ -62,7 +66,7 @@ def idle_limit(layout: Layout, settings: EngineSettings) -> Capacity | None:
 
 
 def _bought(layout: Layout, size: int) -> Capacity:
-    """In equal shares for the kinds of memory that the model has."""
+    """What `size` bytes hold, in equal shares for the kinds of memory that the model has."""
     prices = layout.page_bytes or _NODE_BYTES, layout.window_page_bytes, layout.state_bytes
     share = size // sum(map(bool, prices))
     return Capacity(*(share // price if price else 0 for price in prices))

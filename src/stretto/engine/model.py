@@ -1,4 +1,4 @@
-"""Loads a model, with as large a pool as the memory at hand allows."""
+"""A loaded model, and loading one with as large a pool as the memory at hand allows."""
 
 import logging
 import math
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,17 +21,18 @@ from stretto.core.errors import ModelError, RequestError
 from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
-from stretto.engine.draft_weights import with_drafter
-from stretto.engine.experts import Experts, placed_experts
 from stretto.engine.grouping import Grouping
+from stretto.engine.loading.drafter import with_drafter
+from stretto.engine.loading.experts import Experts, placed_experts
+from stretto.engine.loading.overrides import overridden
+from stretto.engine.loading.whisper import settings_for_windows
 from stretto.engine.lossy.residence import fit_in_file, paging_for
 from stretto.engine.lossy.view import LONGEST_QUESTION, Paging
-from stretto.engine.overrides import overridden
 from stretto.engine.pooling import chosen_pooling
-from stretto.engine.whisper import settings_for_windows
 from stretto.models import Wiring, build_network
 from stretto.models.blocks.rope import short_context
 from stretto.models.lora import Adapter
+from stretto.models.source import Source
 from stretto.weights.locate import locate, locate_adapter
 from stretto.weights.model_file import ModelFile
 from stretto.weights.tokenizer import Tokenizer
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
-_LONGEST_CUT_PROMPT = 2**21
+_LONGEST_CUT_PROMPT = 2**21  # tokens, of one that a context shift or compression shortens
 _SCORER_CONTEXT = 2048
 
 
@@ -55,8 +56,8 @@ class Model:
     settings: EngineSettings
     layout: Layout
     capacity: Capacity
-    context: int
-    short_context: int  # the longest sequence that is not stretched
+    context: int  # tokens in one sequence
+    short_context: int  # the longest sequence that LongRoPE does not stretch
     pooling: str
     numerics: bytes = b""  # tells apart back ends whose bits differ
     encoder: "Encoder | None" = None
@@ -67,11 +68,13 @@ class Model:
 
     @property
     def grouping(self) -> Grouping | None:
+        """Self-extend, if it is on."""
         factor, width = self.settings.group_factor, self.settings.group_width
         return Grouping(factor, width) if factor > 1 and self._is_movable else None
 
     @property
     def can_shift(self) -> bool:
+        """Whether context shift and cache reuse are possible."""
         return self._is_movable and not self.grouping
 
     @property
@@ -85,7 +88,7 @@ class Model:
 
     @property
     def longest_prompt(self) -> int:
-        """Before compression."""
+        """The longest that a request may bring, before compression."""
         if self.settings.prefill_compression == "off":
             return self.longest_read
         shrinking = int(self.context / max(self.settings.prefill_keep_ratio, 1e-6))
@@ -93,13 +96,16 @@ class Model:
 
     @property
     def longest_read(self) -> int:
+        """The longest prompt after compression."""
         return max(_LONGEST_CUT_PROMPT, self.context) if self.shifts_context else self.context - 1
 
     def weights_read(self, rows: float) -> float:
-        """In bytes, by a step: the experts that it chooses, and not a table that is no head."""
+        """The bytes that a step of so many rows reads; of experts, only those that it chooses."""
         source, tensors = self.wiring.source, self.file.tensors
         unchosen = 1 - source.amount("expert_used_count") / max(source.amount("expert_count"), 1)
-        tables = {"per_layer_token_embd.weight", "token_embd.weight" * ("output.weight" in tensors)}
+        tables = {"per_layer_token_embd.weight"}  # of which only single rows are looked up
+        if "output.weight" in tensors:  # or else the embeddings are the head too
+            tables.add("token_embd.weight")
         return sum(
             tensor.size * (1 - unchosen**rows if "_exps." in name else 1)
             for name, tensor in tensors.items()
@@ -122,21 +128,18 @@ def open_network(path: Path, settings: EngineSettings) -> Wiring:
 
 def load_model(path: Path, settings: EngineSettings) -> Model:
     wiring = open_network(path, settings)
-    if wiring.encoder:
+    if wiring.encoder:  # Whisper
         layout, context = layout_of(wiring, settings), wiring.source.trained_context
         settings = settings_for_windows(settings, layout, context)
         wiring = open_network(path, settings)
     source, file = wiring.source, wiring.source.file
     pooling = chosen_pooling(wiring, settings.pooling)
-    encoder = None
-    if settings.projector:
-        from stretto.models.encoders import Encoders  # most launches need none
+    projector = _open_projector(settings, source)
+    encoder, scorer = projector or wiring.encoder, _open_scorer(settings)
 
-        encoder = Encoders(ModelFile.open(Path(settings.projector)), source)
-    scorer = _open_scorer(settings)
     available = head_start.stop() + available_memory()
-    size, room = wiring.size + (encoder.file.size if encoder else 0), available - WORKING_MEMORY
-    room -= scorer[0].stat().st_size if scorer else 0
+    size, room = wiring.size + (projector.file.size if projector else 0), available - WORKING_MEMORY
+    room -= scorer.path.stat().st_size if scorer else 0
     room -= wiring.listener.stream_bytes * settings.parallel if wiring.listener else 0
     experts = placed_experts(source, settings, size, room)
     room -= experts.size if experts else size
@@ -145,18 +148,19 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
             f"{path.name} needs {in_units(available - room)} of memory and "
             f"{in_units(available)} is free; use a smaller quantization, or free some memory"
         )
+
     try:
-        backend, tokenizer = _build_together(wiring, encoder, experts, settings)
+        backend, tokenizer = _build_together(wiring, encoder, experts, settings, size)
         paging = paging_for(backend.layout, settings, source.context, room)
         context, capacity, page_file = _allocate(backend, settings, paging, source.context, room)
         first = wiring.encoder.positions if wiring.encoder else 0
-        sound = _trial_step(backend, backend.layout, first)
+        is_finite = _trial_step(backend, backend.layout, first)
     except MemoryError:
         raise ModelError(
             f"the system refused the memory for {path.name}; "
             "lower -c and --cache-ram, or raise the limit (ulimit -v)"
         ) from None
-    if not sound:
+    if not is_finite:
         raise file.corrupt("some of its weights are not numbers")
     if experts:
         experts.start_counting(backend.choices)
@@ -165,26 +169,39 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     elif settings.context > context:
         log.warning("the context is %d, as the model has no further positions", context)
     return Model(
-        file,
-        wiring,
-        tokenizer,
-        backend,
-        settings,
-        backend.layout,
-        capacity,
-        context,
-        short_context(source),
-        pooling,
-        backend.numerics(),
-        encoder or wiring.encoder,
-        experts,
-        paging,
-        page_file,
-        load_model(*scorer) if scorer else None,
+        file=file,
+        wiring=wiring,
+        tokenizer=tokenizer,
+        backend=backend,
+        settings=settings,
+        layout=backend.layout,
+        capacity=capacity,
+        context=context,
+        short_context=short_context(source),
+        pooling=pooling,
+        numerics=backend.numerics(),
+        encoder=encoder,
+        experts=experts,
+        paging=paging,
+        page_file=page_file,
+        scorer=load_model(*scorer) if scorer else None,
     )
 
 
-def _open_scorer(settings: EngineSettings) -> tuple[Path, EngineSettings] | None:
+class _Unloaded(NamedTuple):
+    path: Path
+    settings: EngineSettings
+
+
+def _open_projector(settings: EngineSettings, source: Source) -> "Encoder | None":
+    if not settings.projector:
+        return None
+    from stretto.models.encoders import Encoders  # most launches need none
+
+    return Encoders(ModelFile.open(Path(settings.projector)), source)
+
+
+def _open_scorer(settings: EngineSettings) -> _Unloaded | None:
     """Checked before the large model's weights are read."""
     if not settings.needs_scorer:
         if settings.prefill_drafter:
@@ -205,12 +222,13 @@ def _open_scorer(settings: EngineSettings) -> tuple[Path, EngineSettings] | None
             f"--prefill-drafter: {path.name} cannot score text; "
             "use a small language model that has layers of full attention"
         )
-    return path, replace(own, context=context)
+    return _Unloaded(path, replace(own, context=context))
 
 
 def _allocate(
     backend: CpuBackend, settings: EngineSettings, paging: Paging | None, context: int, room: int
 ) -> tuple[int, Capacity, PageFile | None]:
+    """The pool, in memory or in a file; and the context, which may have had to shrink."""
     if not (paging and settings.cache_disk and paging.tokens < context):
         context, capacity = fit(backend.layout, settings, context, room)
         backend.allocate(capacity)
@@ -222,17 +240,20 @@ def _allocate(
 
 
 def _build_together(
-    wiring: Wiring, encoder: "Encoder | None", experts: Experts | None, settings: EngineSettings
+    wiring: Wiring,
+    encoder: "Encoder | None",
+    experts: Experts | None,
+    settings: EngineSettings,
+    size: int,
 ) -> tuple[CpuBackend, Tokenizer]:
     """Repacking mostly waits for fresh memory, and neither job holds the GIL for long."""
-    size = wiring.size + (encoder.file.size if encoder else 0)
     with ThreadPoolExecutor(1) as helper, progress_bar("loading", size) as progress:
         building = helper.submit(Tokenizer, wiring.source.file)
         try:
             shelved = experts.placement if experts else None, wiring.source.file.stamps
             backend = CpuBackend(wiring, settings, progress.update, wiring.drafter, *shelved)
-            if any_encoder := encoder or wiring.encoder:
-                any_encoder.load(backend.stage)
+            if encoder:
+                encoder.load(backend.stage)
             if wiring.listener:
                 wiring.listener.load(backend.stage, settings.parallel)
             return backend, building.result()

@@ -6,14 +6,16 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import repeat
+from operator import sub
 
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.core.folders import cache_folder
 from stretto.core.placement import Choices, Shelf
 from stretto.core.settings import EngineSettings
-from stretto.engine.expert_profile import Counts, Profile
-from stretto.engine.placement import least_budget, place
+from stretto.engine.loading.expert_placement import least_budget, place
+from stretto.engine.loading.expert_profile import Counts, Profile
 from stretto.models.source import Source
 
 log = logging.getLogger(__name__)
@@ -51,19 +53,14 @@ class Experts:
         self._due = 0.0
 
     def save(self, *, at_once: bool = False) -> None:
-        """Between steps. A failure costs only speed, in a later run."""
+        """Adds the latest choices to the profile. A failure costs only speed, in a later run."""
         if not at_once and time.monotonic() < self._due:
             return
         now, before = self.choices().counts, self._saved
         if now == before:
             return
         self._saved, self._due = now, time.monotonic() + _SAVING_PAUSE
-        more = {
-            block: [new - old for new, old in zip(own, before[block], strict=True)]
-            if before
-            else own
-            for block, own in now.items()
-        }
+        more = {block: [*map(sub, own, before.get(block, repeat(0)))] for block, own in now.items()}
         try:
             self._profile.add(more)
         except OSError as error:
@@ -92,8 +89,10 @@ def placed_experts(
         log.log(
             logging.INFO if is_asked else logging.WARNING,
             "%s%s stay in memory; the weights take %s of their %s",
-            *("" if is_asked else "the model does not fit, so only ", experts.summary),
-            *map(in_units, (experts.size, size)),
+            "" if is_asked else "the model does not fit, so only ",
+            experts.summary,
+            in_units(experts.size),
+            in_units(size),
         )
     return experts
 

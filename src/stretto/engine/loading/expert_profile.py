@@ -40,7 +40,7 @@ class Profile:
         return self._empty
 
     def add(self, more: Counts) -> None:
-        """To what the file has now, as another server may use it too. Raises OSError."""
+        """Adds to what the file has now, as another server may use it too. Raises OSError."""
         counts = {}
         for block, old in self.read(quietly=True).items():
             both = [*map(sum, zip(old, more[block], strict=True))] if block in more else old

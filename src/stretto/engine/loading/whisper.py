@@ -1,4 +1,4 @@
-"""What differs for a model whose every sequence is a window of sound and its text."""
+"""The settings of a model whose every sequence is a window of sound and its text."""
 
 import logging
 from dataclasses import replace

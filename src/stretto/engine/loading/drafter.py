@@ -32,7 +32,7 @@ def with_drafter(wiring: Wiring, settings: DraftSettings) -> Wiring:
         drafter = Mtp(target, target, decoder)
     for kind in named:
         if not drafter:
-            lack = "the model has no such head; " * (kind == Mtp.type)
+            lack = "the model has no such head; " if kind == Mtp.type else ""
             raise ModelError(f"--spec-type {kind}: {lack}name its weights with -md or -hfd")
         if kind != drafter.type:
             raise ModelError(

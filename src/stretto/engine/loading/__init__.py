@@ -1,0 +1,1 @@
+"""What is settled while a model loads: its overrides, its drafter, and which experts stay."""
