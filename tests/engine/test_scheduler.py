@@ -29,10 +29,10 @@ def descendants(node):
         yield from descendants(child)
 
 
-def assert_held(slots, holdings):
+def assert_held(allocator, holdings):
     counts = Counter(slot for slot in holdings if slot >= 0)
-    assert slots.holders == [counts[slot] for slot in range(len(slots.holders))]
-    assert slots.free == slots.size - len(counts)
+    assert allocator.holders == [counts[slot] for slot in range(len(allocator.holders))]
+    assert allocator.free == allocator.size - len(counts)
 
 
 class Serving(RuleBasedStateMachine):
@@ -144,7 +144,7 @@ class Serving(RuleBasedStateMachine):
         if self.window:
             own = [page for lease in leases for page in lease.window_pages]
             kept = [node.window.number for node in nodes if node.window]
-            assert_held(pool.checkpoints.windows.slots, own + kept)
+            assert_held(pool.checkpoints.windows.pages, own + kept)
             assert pool.checkpoints.windows.kept == len(kept) and (saved or not kept)
             pins = Counter(node for checkpoint in saved for node in checkpoint.pinned)
             assert all(node.pins == pins[node] for node in nodes)
@@ -166,9 +166,9 @@ class Serving(RuleBasedStateMachine):
         pool = self.pool
         assert pool.trim() and pool.available == pool.pages.size
         windows, states = (getattr(pool.checkpoints, name, None) for name in ("windows", "states"))
-        kinds = pool.pages, windows and windows.slots, states
-        for slots, limit in zip(kinds, self.idle or (), strict=False):
-            assert not slots or slots.size - slots.free <= limit
+        kinds = pool.pages, windows and windows.pages, states
+        for allocator, limit in zip(kinds, self.idle or (), strict=False):
+            assert not allocator or allocator.size - allocator.free <= limit
 
 
 TestServing = Serving.TestCase
@@ -221,7 +221,7 @@ def test_a_long_prompt_is_chunked_finely_only_while_others_are_writing():
 def test_a_window_gives_up_its_old_pages():
     pool = Pool(Capacity(400, 400), window=64)
     assert read(Scheduler(pool, 1, 32), range(10_000), None) == 0
-    assert len(pool.checkpoints.windows.slots.holders) <= 5
+    assert len(pool.checkpoints.windows.pages.holders) <= 5
 
 
 def test_a_windowed_prompt_resumes_where_its_window_was_kept():

@@ -9,14 +9,14 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import count
 
+from stretto.cache.allocator import Allocator
 from stretto.cache.lease import Lease
-from stretto.cache.slots import Slots
 from stretto.cache.tree import Checkpoint, Node, page_tokens
 from stretto.cache.windows import Windows
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 
-_INTERVAL = 512  # tokens, or this many windows if that is more:
-_WINDOWS_APART = 4
+_INTERVAL = 512  # tokens between regular checkpoints
+_WINDOWS_APART = 4  # or so many windows, if that is more
 END_WEIGHT = 4  # a conversation most often goes on from its end
 _MOST_WEIGHT = 16
 
@@ -30,7 +30,7 @@ class Checkpoints:
     """
 
     def __init__(self, capacity: Capacity, window: int) -> None:
-        self.states = Slots(capacity.states, self.evict) if capacity.states else None
+        self.states = Allocator(capacity.states, self.evict) if capacity.states else None
         self.windows = Windows(capacity.window_pages, window, self.evict) if window else None
         self.count, self._interval = 0, max(_INTERVAL, _WINDOWS_APART * window)
         self._queue: list[tuple[int, int, Checkpoint]] = []
@@ -62,13 +62,14 @@ class Checkpoints:
         return end
 
     def prepare(self, lease: Lease, end: int) -> None:
+        """Takes the state and the window pages that a step up to `end` writes."""
         if self.states and lease.next_state < 0:
             lease.next_state = self.states.take()
         if self.windows:
             self.windows.extend(lease, end)
 
     def advance(self, lease: Lease, start: int) -> None:
-        """After a step from `start`, once its whole pages are in the tree."""
+        """Saves those that a step from `start` has passed. Its pages must be in the tree."""
         if self.states:
             self.states.drop(lease.state)
             lease.state, lease.next_state = lease.next_state, -1
@@ -108,7 +109,7 @@ class Checkpoints:
             self.windows.release(lease)
 
     def forget(self, node: Node) -> None:
-        """Once it has left the tree."""
+        """Removes the checkpoints that depend on a node which has left the tree."""
         for checkpoint in list(node.checkpoints.values()):
             self._remove(checkpoint)
         if self.windows:
@@ -163,7 +164,7 @@ class Checkpoints:
 
 
 def _along(root: Node, nodes: list[Node], tokens: list[int], end: int) -> Iterator[Checkpoint]:
-    """Those within the first `end` tokens, deepest first."""
+    """The checkpoints within the first `end` tokens, deepest first."""
     for page in range(end // PAGE_TOKENS, -1, -1):
         if (parent := nodes[page - 1] if page else root).checkpoints:
             yield from parent.checkpoints_along(page_tokens(tokens, page, end))

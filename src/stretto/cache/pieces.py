@@ -79,7 +79,7 @@ def load(
 def _load_for_checkpoint(
     pool: Pool, lease: Lease, piece: Piece, fill: Callable[[Piece, int], bool]
 ) -> bool:
-    """The lease holds its parts as though it had computed them."""
+    """Loads a window page or a state, which the lease holds as though it had computed it."""
     checkpoints = pool.checkpoints
     assert checkpoints
     if piece.part == Part.CHECKPOINT:
@@ -90,11 +90,11 @@ def _load_for_checkpoint(
         return is_whole
 
     assert checkpoints.windows
-    node, slots = lease.path[piece.page], checkpoints.windows.slots
+    node, pages = lease.path[piece.page], checkpoints.windows.pages
     lease.window_pages += [-1] * (piece.page + 1 - len(lease.window_pages))
     if node.window:
-        lease.window_pages[piece.page] = slots.hold(node.window.number)
+        lease.window_pages[piece.page] = pages.hold(node.window.number)
     elif node.tokens == piece.tokens[: len(node.tokens)]:
-        lease.window_pages[piece.page] = slots.take()
+        lease.window_pages[piece.page] = pages.take()
         return fill(piece, lease.window_pages[piece.page])
     return True

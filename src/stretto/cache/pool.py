@@ -12,10 +12,10 @@ Window pages and recurrent states hang on the tree's nodes, and go when those do
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from stretto.cache.allocator import Allocator
 from stretto.cache.checkpoints import END_WEIGHT, Checkpoints
 from stretto.cache.idle import Idle
 from stretto.cache.lease import Lease
-from stretto.cache.slots import Slots
 from stretto.cache.tree import Held, Node, Scope, Tokens, common_length, match, page_tokens
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 
@@ -40,7 +40,7 @@ class Prefix(NamedTuple):
 class Pool:
     def __init__(self, capacity: Capacity, window: int = 0, idle: Capacity | None = None) -> None:
         """`idle` is how much may stay when nothing uses it."""
-        self.pages = Slots(capacity.pages, lambda: self._evict(self._idle.victim()))
+        self.pages = Allocator(capacity.pages, lambda: self._evict(self._idle.victim()))
         self.checkpoints = Checkpoints(capacity, window) if window or capacity.states else None
         self._limit = idle or capacity
         self._roots: dict[Scope, Node] = {}
@@ -72,7 +72,7 @@ class Pool:
         whole = cached // PAGE_TOKENS
         if not (lease := self._open(tokens, prefix.scope, nodes[:whole])):
             return None
-        for node in reversed(nodes[whole:]):
+        for node in reversed(nodes[whole:]):  # it does not hold these, but they count as used
             if node.parent and not node.users:
                 self._idle.discard(node)
                 self._idle.add(node)
@@ -87,7 +87,7 @@ class Pool:
         return lease
 
     def acquire_to_fill(self, tokens: list[int], prefix: Prefix) -> Lease | None:
-        """Likewise, but with only the whole pages that match. The caller supplies the rest."""
+        """Like `acquire`, with only the whole pages that match. The caller fills the rest."""
         if lease := self._open(tokens, prefix.scope, prefix.nodes[: prefix.matched // PAGE_TOKENS]):
             self.extend(lease, len(tokens))
         return lease
@@ -125,7 +125,7 @@ class Pool:
         lease.pages[index] = node.number
         if self.checkpoints and self.checkpoints.windows and index < len(lease.window_pages):
             if node.tokens != tokens:  # a longer twin has tokens that this window page lacks
-                self.checkpoints.windows.slots.drop(lease.window_pages.pop())
+                self.checkpoints.windows.pages.drop(lease.window_pages.pop())
             else:
                 self.checkpoints.windows.offer(node, lease.window_pages[index])
 
@@ -136,7 +136,7 @@ class Pool:
         if rest := page_tokens(lease.tokens, index := len(lease.path), lease.computed):
             if self.checkpoints and (windows := self.checkpoints.windows):
                 while len(lease.window_pages) > index + 1:  # of a step that failed
-                    windows.slots.drop(lease.window_pages.pop())
+                    windows.pages.drop(lease.window_pages.pop())
             self.publish(lease, rest)
         if self.checkpoints:
             self.checkpoints.save(lease, lease.computed, END_WEIGHT)

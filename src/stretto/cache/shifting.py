@@ -20,7 +20,7 @@ class Graft(NamedTuple):
     positions: list[int]
 
     def move(self, pages: Sequence[int], start: int) -> Move:
-        """Into those pages, from that position on."""
+        """What brings the donor's keys and values into those pages, from `start` on."""
         pairs = list(enumerate(self.positions[start:], start))
         return Move(
             [place(self.pages, old) for _, old in pairs],
@@ -30,6 +30,8 @@ class Graft(NamedTuple):
 
 
 class Donors:
+    """The latest sequences, each by its last page."""
+
     def __init__(self) -> None:
         self._ends: deque[tuple[Scope, Node]] = deque(maxlen=_REMEMBERED)
 
@@ -37,7 +39,7 @@ class Donors:
         self._ends.appendleft((scope._replace(lossy=False), last))
 
     def best(self, tokens: list[int], scope: Scope, least_run: int) -> Graft:
-        """The longest, which leaves out the last token. Valid until the pool changes."""
+        """The longest graft, never with the last token. Valid until the pool changes."""
         wanted, best = array("i", tokens[:-1]), Graft([], [])
         for nodes in (last.lineage() for own, last in self._ends if own == scope):
             donor = array("i", chain.from_iterable(node.tokens for node in nodes))

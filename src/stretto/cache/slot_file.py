@@ -110,7 +110,7 @@ def read_header(file: BufferedIOBase) -> Header:
 
 
 def read_media(file: BufferedIOBase, header: Header) -> Placed:
-    """Right after the header."""
+    """Must be called right after `read_header`."""
     placed = []
     with _as_damage():
         for listed in header.media:
@@ -151,9 +151,8 @@ def check_pieces(file: BufferedIOBase, header: Header) -> dict[Piece, int]:
             part = Part(kind)
         page = (end - (part != Part.CHECKPOINT)) // PAGE_TOKENS
         pages += part == Part.PAGE
-        if not 0 < end <= min(len(header.tokens), pages * PAGE_TOKENS):
-            raise _damaged()
-        if part == Part.PAGE and end != min(len(header.tokens), pages * PAGE_TOKENS):
+        covered = min(len(header.tokens), pages * PAGE_TOKENS)  # by the pages so far
+        if not 0 < end <= covered or (part == Part.PAGE and end != covered):
             raise _damaged()
         offsets[Piece(part, page, page_tokens(header.tokens, page, end))] = offset
 

@@ -14,7 +14,7 @@ _tokens = attrgetter("tokens")
 
 
 class Scope(NamedTuple):
-    """Each has a tree of its own."""
+    """What sequences must have in common to share state. Each scope has a tree of its own."""
 
     tenant: str
     traits: Traits = Traits()
@@ -55,7 +55,7 @@ class Node(Held):
         return best, length
 
     def children_from(self, tokens: Tokens) -> Iterator[Self]:
-        """Those that begin with the tokens."""
+        """The children that begin with the tokens."""
         rest = islice(self.children, bisect_left(self.children, tokens, key=_tokens), None)
         return takewhile(lambda child: child.tokens[: len(tokens)] == tokens, rest)
 
@@ -78,7 +78,7 @@ class Node(Held):
         return before if before and before.tokens == self.tokens[: len(before.tokens)] else None
 
     def checkpoints_along(self, tokens: Tokens) -> "Iterator[Checkpoint]":
-        """Those that lie within these tokens, which follow this page. The deepest comes first."""
+        """The checkpoints within these tokens, which follow this page; the deepest first."""
         for length in range(len(tokens), -1, -1) if self.checkpoints else ():
             if checkpoint := self.checkpoints.get(tokens[:length]):
                 yield checkpoint
@@ -87,7 +87,8 @@ class Node(Held):
         """The pages that lead here, as far as they are still in the tree."""
         nodes, node = [], self
         while node.parent:
-            nodes += [] if node.gone else [node]
+            if not node.gone:
+                nodes.append(node)
             node = node.parent
         return nodes[::-1]
 
@@ -100,8 +101,8 @@ class Checkpoint(Held):
     tail: Tokens  # what lies between that page and it
     position: int
     pinned: list[Node]
-    weight: int = 0
-    floor: int = 0
+    weight: int = 0  # how often it has served
+    floor: int = 0  # the value of the latest victim when it last served
     ticket: int = -1  # of its current entry in the queue for eviction
 
 
@@ -123,7 +124,7 @@ def page_tokens(tokens: Sequence[int], page: int, end: int) -> Tokens:
 
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    """Of two sequences of one type. By halving, so that the comparisons run at native speed."""
+    """Of their common prefix; they must be of one type. Halving compares at native speed."""
     if a == b:
         return len(a)
     low, high = 0, min(len(a), len(b))

@@ -6,14 +6,14 @@ checkpoint needs.
 
 from collections.abc import Callable
 
+from stretto.cache.allocator import Allocator
 from stretto.cache.lease import Lease
-from stretto.cache.slots import Slots
 from stretto.cache.tree import Held, Node
 from stretto.core.batch import PAGE_TOKENS, pages_for
 
 
 def seen_pages(position: int, window: int) -> range:
-    """Those from which the token at that position reads earlier ones."""
+    """The pages in which the token at that position sees earlier ones."""
     return range(max(position - window + 1, 0) // PAGE_TOKENS, pages_for(position))
 
 
@@ -21,7 +21,8 @@ class Windows:
     """There must be enough pages for all running sequences; only the tree's are ever evicted."""
 
     def __init__(self, size: int, window: int, evict: Callable[[], None]) -> None:
-        self.slots, self.window, self.kept = Slots(size, evict), window, 0
+        self.pages, self.window = Allocator(size, evict), window
+        self.kept = 0  # pages that the tree holds
 
     def covers(self, nodes: list[Node], position: int) -> bool:
         """Whether a sequence with these nodes can resume there."""
@@ -33,14 +34,14 @@ class Windows:
         pages, lease.expired = [-1] * seen.start + kept, seen.start
         lease.window_pages = pages[:whole]
         for page in pages[seen.start : whole]:
-            self.slots.hold(page)
-        for source in pages[whole:]:
-            lease.window_pages.append(self.slots.take())
+            self.pages.hold(page)
+        for source in pages[whole:]:  # the one that it resumes inside, and so must copy
+            lease.window_pages.append(self.pages.take())
             lease.window_copy = source, lease.window_pages[-1]
 
     def extend(self, lease: Lease, length: int) -> None:
         while len(lease.window_pages) < pages_for(length):
-            lease.window_pages.append(self.slots.take())
+            lease.window_pages.append(self.pages.take())
 
     def first_kept(self, position: int) -> int:
         # One page more than the window, as a next prompt often differs a little earlier.
@@ -48,24 +49,24 @@ class Windows:
 
     def expire(self, lease: Lease) -> None:
         for index in range(lease.expired, self.first_kept(lease.computed)):
-            self.slots.drop(lease.window_pages[index])
+            self.pages.drop(lease.window_pages[index])
             lease.window_pages[index], lease.expired = -1, index + 1
 
     def release(self, lease: Lease) -> None:
         for page in lease.window_pages[lease.expired :]:
-            self.slots.drop(page)
+            self.pages.drop(page)
         lease.window_pages, lease.expired = [], 0
 
     def offer(self, node: Node, page: int) -> None:
         """The tree keeps the page if a checkpoint needs it."""
         if page >= 0 and not node.window and _is_needed(node):
-            node.window = Held(self.slots.hold(page))
+            node.window = Held(self.pages.hold(page))
             self.kept += 1
 
     def review(self, node: Node) -> None:
-        """After a checkpoint or the node has gone."""
+        """Drops the node's window page, if the node or its last checkpoint has gone."""
         if node.window and (node.gone or not _is_needed(node)):
-            self.slots.drop(node.window.number)
+            self.pages.drop(node.window.number)
             node.window.gone, node.window = True, None
             self.kept -= 1
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import count, takewhile
 
 from stretto.backends.ops import Backend
-from stretto.cache.slots import Slots
+from stretto.cache.allocator import Allocator
 from stretto.core.batch import Candidates, Span
 from stretto.core.drafting import Stage
 from stretto.draft.drafter import Ask, Reply
@@ -23,7 +23,7 @@ class NetworkDrafter:
     is_free = False
 
     def __init__(
-        self, network: DraftNetwork, backend: Backend, vocabulary: int, states: Slots | None
+        self, network: DraftNetwork, backend: Backend, vocabulary: int, states: Allocator | None
     ) -> None:
         self.name, self._block, self._tokens = network.type, network.block, network.tokens
         self._backend, self._vocabulary, self._states = backend, vocabulary, states

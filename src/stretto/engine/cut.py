@@ -11,8 +11,8 @@ class Cut(NamedTuple):
     """A function of the length alone, so that the next turn's prompt is cut in the same place."""
 
     context: int
-    keep: int
-    step: int
+    keep: int  # the first tokens, which always stay
+    step: int  # so many go at a time
 
     @classmethod
     def of(cls, context: int, keep: int, discard: int) -> "Cut":
@@ -31,7 +31,7 @@ class Cut(NamedTuple):
         return tokens[: self.keep] + tokens[self.keep + self.discarded(len(tokens)) :]
 
     def adjusted(self, traits: Traits, discarded: int) -> Traits:
-        """With their positions moved down like the tokens."""
+        """The traits, with the positions in them moved down like the tokens."""
 
         def moved(use: AdapterUse) -> AdapterUse:
             first = use.first_position

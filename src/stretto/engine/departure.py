@@ -27,7 +27,7 @@ class Departure(NamedTuple):
 
 
 def departure(generation: Generation, tokenizer: Tokenizer) -> Departure | None:
-    """Of one that has just been admitted. None if it only adds to a cached one, or repeats it."""
+    """Of a prompt that was just admitted. None if it repeats a cached one, or adds to it."""
     tokens, (matched, instead, *_) = generation.sequence.tokens, generation.sequence.hit
     if not instead or instead[0] == tokens[matched]:
         return None

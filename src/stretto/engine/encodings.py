@@ -39,7 +39,7 @@ class Encodings:
         self._room *= 2**20
         self._kept: OrderedDict[tuple[str | Media, bytes], Floats] = OrderedDict()
         self._under_way: tuple[_Need, Generator[None, None, Floats]] | None = None
-        self._latest = 0, 0  # the place of the sequence whose tile was begun last
+        self._latest = 0, 0  # the queue order of the sequence whose tile was begun last
 
     def advance(self, running: list[Sequence], step_seconds: float, fail: Fail) -> None:
         """Encodes one tile for one slice."""
@@ -49,8 +49,9 @@ class Encodings:
             return
         if not self._under_way or self._under_way[0] not in needs.values():
             # Sequences take turns, so that a video does not hold up another's picture.
-            turn = min(needs, key=lambda each: (each.place <= self._latest, each.place))
-            self._latest, need = turn.place, needs[turn]
+            later = [each for each in needs if each.queue_order > self._latest]
+            turn = min(later or needs, key=lambda each: each.queue_order)
+            self._latest, need = turn.queue_order, needs[turn]
             self._under_way = need, self._encoder.encode(need.tile)
         need, work = self._under_way
         waiting = [sequence for sequence in needs if needs[sequence] == need]

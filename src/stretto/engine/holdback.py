@@ -32,5 +32,5 @@ class Holdback:
         return [], position
 
     def rest(self) -> list[Pick]:
-        """At the end of the reply."""
+        """What is still held, which the end of the reply releases."""
         return self._held

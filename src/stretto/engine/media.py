@@ -36,6 +36,7 @@ class Media:
         return tuple(end for end, (_, following) in pairs if following - end > _LONGEST_GAP)
 
     def keyed(self, tokens: list[int]) -> list[int]:
+        """A copy with keys in place of the placeholders."""
         tokens = tokens.copy()
         for start, run in self.placed:
             tokens[start : start + run.length] = _keys(run)
@@ -57,7 +58,7 @@ class Media:
         self.encoded = {tile: rows for tile, rows in self.encoded.items() if tile in needed}
 
     def step_end(self, start: int, end: int) -> int:
-        """Near `end`. Tokens that see one another must share a step, however long that gets."""
+        """Where to end a step, near `end`. Tokens that see one another must share a step."""
         end = next((at for at, _ in self.missing(start, end)), end)
         for _, at, run in self._between(end, end + 1) if end > start else ():
             if run.both_ways and at < end:
@@ -65,6 +66,7 @@ class Media:
         return end
 
     def filled(self, span: Span) -> Span:
+        """The span with its images' rows, their places for RoPE, and what each token sees."""
         start, count = span.start, len(span.tokens)
         lag = self._lags[bisect_right(self._ends, start)]
         if not (runs := list(self._between(start, start + count))):
@@ -94,7 +96,7 @@ class Media:
 
 
 def as_text(tokens: Iterable[int], decode: Callable[[list[int]], str]) -> str:
-    """For people to read."""
+    """A sequence's tokens for people to read, with a mark for each image or sound."""
     groups = groupby(tokens, lambda token: token < 0)
     return "".join("[media]" if are_keys else decode(list(own)) for are_keys, own in groups)
 

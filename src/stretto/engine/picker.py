@@ -111,7 +111,7 @@ class Picker:
             self._retries[position] += 1
 
     def _is_biased(self, position: int) -> bool:
-        """In a way that the back end's draw does not know of."""
+        """Whether an allowlist or a ban applies there. The back end's draw knows neither."""
         if self._scripts and self._scripts.biases(self._stage) is not None:
             return True
         return position in self._penalties
@@ -129,9 +129,7 @@ class Picker:
         alive = Survivors.of(logits, None if mask is None else np.flatnonzero(mask))
         if not alive.size:
             raise self._dead_end()
-        if (
-            alive.logits.max() == -math.inf
-        ):  # a grammar outranks the biases; so does going on at all
+        if alive.logits.max() == -math.inf:  # biases that ban all that is allowed are ignored
             alive = Survivors(alive.tokens, raw[alive.tokens].astype(np.float64))
         retries = self._retries.get(len(history), 0)
         purpose = noise.RETRY + retries if retries else noise.DRAW

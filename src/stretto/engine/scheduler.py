@@ -16,7 +16,7 @@ from stretto.engine.sequence import Sequence
 SHARED_STEP_TOKENS = 64
 _MOST_LOGIT_ROWS = 64  # of one span, as each is as wide as the vocabulary
 
-_place = attrgetter("place")
+_queue_order = attrgetter("queue_order")
 _pending = attrgetter("pending")
 
 
@@ -56,14 +56,14 @@ class Scheduler:
         self.preemptions = 0  # for want of pages
 
     def add(self, sequence: Sequence) -> None:
-        """Calls take turns, so that one with many sequences does not hold up the next."""
-        if self._grouping:  # its pages change as it goes on
+        """Queues it in rounds, so that a call with many sequences does not hold up the next."""
+        if self._grouping:  # self-extend rewrites its pages, so they cannot be shared
             sequence.tenant = sequence.source = None
-        sequence.place = self._round + 1 + sequence.turn, next(self._arrivals)
-        insort(self.waiting, sequence, key=_place)
+        sequence.queue_order = self._round + 1 + sequence.turn, next(self._arrivals)
+        insort(self.waiting, sequence, key=_queue_order)
 
     def remove(self, sequence: Sequence) -> None:
-        """Whatever it has computed stays cached."""
+        """Takes it out, running or waiting. Whatever it has computed stays cached."""
         if lease := sequence.lease:
             self.pool.release(lease)
             if lease.path and (scope := sequence.scope):
@@ -71,12 +71,12 @@ class Scheduler:
             self.running.remove(sequence)
             sequence.lease, sequence.transfer, sequence.computed = None, None, 0
         else:
-            del self.waiting[bisect_left(self.waiting, sequence.place, key=_place)]
+            del self.waiting[bisect_left(self.waiting, sequence.queue_order, key=_queue_order)]
 
     def preempt(self, sequence: Sequence) -> None:
         """It will go on from whatever the cache then has for its tokens and traits."""
         self.remove(sequence)
-        insort(self.waiting, sequence, key=_place)
+        insort(self.waiting, sequence, key=_queue_order)
 
     def schedule(self) -> Schedule:
         self._make_room()
@@ -104,7 +104,7 @@ class Scheduler:
         return depth
 
     def commit(self, work: Work, count: int = 0) -> None:
-        """Of a draft, only `count` rows."""
+        """Takes the span as computed; if it has a draft, only `count` of its tokens."""
         sequence, count = work.sequence, count or len(work.span.tokens)
         assert sequence.lease
         sequence.computed += count
@@ -137,8 +137,9 @@ class Scheduler:
                 slots = chain(sequence.preferred_slots, count())
                 sequence.slot = next(slot for slot in slots if slot not in taken)
             self.running.append(self.waiting.pop(index))
-            self._round = max(self._round, sequence.place[0])
-            admitted += [] if sequence.transfer else [sequence]
+            self._round = max(self._round, sequence.queue_order[0])
+            if not sequence.transfer:  # or it is admitted again, once it has been loaded
+                admitted.append(sequence)
         return admitted
 
     def _may_start(self, sequence: Sequence, followers: int) -> bool:
@@ -165,6 +166,7 @@ class Scheduler:
         return work
 
     def _work(self, sequence: Sequence, most: int, moves: list[Move]) -> Work:
+        """Its next span, of `most` tokens unless a mode, a checkpoint or an image ends it."""
         lease, start, lag = sequence.lease, sequence.computed, 0
         assert lease
         if sequence.every_row and not sequence.traits.embeds:

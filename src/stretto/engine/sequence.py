@@ -39,13 +39,13 @@ class Sequence:
     tokens: list[int]
     tenant: str | None  # whose prefixes it shares; None shares nothing
     traits: Traits = field(default_factory=Traits)
-    every_row: bool = False  # is an output; or else only the last
+    every_row: bool = False  # all its tokens have outputs, and not only the last
     turn: int = 0  # how many sequences of the same call come before it
     slot: int = -1  # the latest that it had
     pinned: bool = False  # it waits for that slot
     preferred_slots: tuple[int, ...] = ()
     marks: tuple[int, ...] = ()  # where later prompts are likely to branch off
-    source: Source | None = None
+    source: Source | None = None  # the disk tier or a slot file, until that is loaded
     least_run: int = 0  # if not 0, runs of this many tokens may be moved from other positions
     # Tokens at its end that are never computed. A hit does not cover the last token, so a sequence
     # that needs only its state has one of these.
@@ -54,10 +54,11 @@ class Sequence:
     feed: Feed | None = None
     view: View | None = None  # under context paging
 
-    place: tuple[int, int] = (0, 0)  # in the queue
+    # The scheduler's own
+    queue_order: tuple[int, int] = (0, 0)  # its round, and its number of arrival
     computed: int = 0
     lease: Lease | None = None
-    lossy: bool = False
+    lossy: bool = False  # it has state that was moved from other positions
     hit: Hit = field(default_factory=Hit)
     in_ram: int | None = None  # how much was cached before its source was loaded
     # While pieces are moving from or to a file, it holds its lease and gets no work.

@@ -51,7 +51,7 @@ class Totals:
     reply_seconds: float = 0.0
     steps: int = 0
     spans: int = 0
-    longest: int = 0
+    longest: int = 0  # sequence, in tokens
     encoded_tiles: int = 0
     drafts: int = 0
     drafted: int = 0
@@ -72,7 +72,7 @@ class Status:
         self._finished: dict[tuple[str, int], SlotReport] = {}
 
     def begin(self, generation: Generation) -> bool:
-        """False if it has run before, and was preempted."""
+        """Notes an admission. False if it has run before, and was preempted."""
         if generation in self._running:
             return False
         sequence, totals = generation.sequence, self.totals
@@ -86,7 +86,7 @@ class Status:
         return True
 
     def end(self, generation: Generation) -> None:
-        """While its sequence still has its lease."""
+        """Must be called while its sequence still has its lease."""
         if not (begun := self._running.pop(generation, None)):
             return
         report, usage, totals = _report(generation, *begun), generation.usage(), self.totals
@@ -116,7 +116,7 @@ class Status:
             self.contents[tenant, slot] = contents
 
     def slots_for(self, tenant: str, prompt: list[int]) -> tuple[int, ...]:
-        """Those that are like the prompt, then the empty ones, then the least recently used."""
+        """In order of preference: those like the prompt, empty ones, the least recently used."""
         shared = {
             slot: common_length(contents.tokens, prompt)
             for (owner, slot), contents in self.contents.items()

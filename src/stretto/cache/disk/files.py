@@ -51,7 +51,7 @@ class Files:
         self._folder = folder
 
     def read(self, key: bytes, memory: memoryview) -> bool:
-        """Like a `Reader`."""
+        """Fills the memory. False if the file is missing or damaged."""
         with suppress(OSError), self._path(key).open("rb") as file:
             stated, filled = file.read(CHECKSUM_BYTES), file.readinto(memory)
             return filled == len(memory) and stated == checksum(key, memory)

@@ -22,7 +22,8 @@ from stretto.core.errors import first_line
 
 FOLDER = "prompts-v1"  # a new format gets a new folder
 _LOCK_SECONDS = 5
-_PASSING = {
+# Errors that are no sign of a damaged index
+_TRANSIENT = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
@@ -88,7 +89,7 @@ class Index:
             except (OSError, sqlite3.Error, struct.error, TypeError, ValueError) as error:
                 self._disconnect()
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if not isinstance(error, OSError) and code not in _PASSING:
+                if not isinstance(error, OSError) and code not in _TRANSIENT:
                     with suppress(OSError):
                         remove_folder(self.folder)
                 raise DiskError(getattr(error, "strerror", None) or first_line(error)) from None
@@ -142,7 +143,7 @@ class Index:
         return [unpacked(row[0]) for row in self._query(query, parent, part, *prefixes)]
 
     def touch(self, entry: Entry) -> bool:
-        """Whether the piece is there, or a longer one that begins alike."""
+        """Marks the piece as used, or a longer one that begins alike. False if there is none."""
         key, parent, (part, _, tokens), used = entry
         if not self.has(key):
             longer, length = self.nearest(parent, part, tokens)
@@ -163,7 +164,7 @@ class Index:
         return True
 
     def finish(self, entry: Entry) -> None:
-        """Once its file is whole."""
+        """Marks a row as ready once its file is whole, and removes what the piece supersedes."""
         key, parent, (part, _, tokens), _ = entry
         self._query("UPDATE pieces SET ready = 1 WHERE key = ?", key)
         if not self.has(key):  # another process has evicted it meanwhile
@@ -237,7 +238,7 @@ class Index:
 
 
 def remove_folder(folder: Path) -> None:
-    """At once for every process that uses it."""
+    """Renames it first, so that it goes at once for every process that uses it."""
     with suppress(FileNotFoundError):
         folder.rename(folder.with_name(f"{folder.name}.{uuid.uuid4().hex}.old"))
     for old in folder.parent.glob(f"{folder.name}.*.old"):

@@ -18,6 +18,7 @@ from stretto.cache.tree import Node, Scope
 from stretto.core.batch import PAGE_TOKENS, Layout, Stores
 
 _UNNOTICED_SECONDS = 0.02  # a read that is quicker is not worth weighing
+_REMEMBERED_BYTES = 2**26  # what the running mean of reading counts for
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Pace:
             self.token_seconds += (seconds / tokens - self.token_seconds) / 4
 
     def note_reading(self, size: int, seconds: float) -> None:
-        self.byte_seconds += (seconds - size * self.byte_seconds) / (size + 2**26)
+        self.byte_seconds += (seconds - size * self.byte_seconds) / (size + _REMEMBERED_BYTES)
 
     def favours_reading(self, size: int, tokens: int) -> bool:
         if size * self.byte_seconds <= max(tokens * self.token_seconds, _UNNOTICED_SECONDS):

@@ -24,6 +24,7 @@ _DEFAULT_BUDGET = 10_240 * 2**20
 _DEFAULT_SHARE = 0.1  # of the free space
 # Steps use every core, and all of them wait for the one that this thread takes.
 _SHARE_OF_BUSY_TIME = 0.01
+_LONGEST_PAUSE = 60  # seconds
 
 
 class Labels(NamedTuple):
@@ -56,7 +57,7 @@ class Writer:
         self._tasks.put(partial(self._plan, root, pieces, time.time_ns()))
 
     def change(self, action: Callable[[Index], object], *, scrub: bool = False) -> Future[None]:
-        """In one transaction. The future is done whether or not that has worked."""
+        """Runs the action in one transaction. The future is done even if that fails."""
         done: Future[None] = Future()
 
         def task() -> None:
@@ -75,7 +76,7 @@ class Writer:
         if gives_way != self._gives_way:
             self._gives_way = gives_way
             if not gives_way:
-                self._tasks.put(lambda: None)
+                self._tasks.put(lambda: None)  # ends its pause
 
     def close(self) -> None:
         """Writes all that is left."""
@@ -95,8 +96,9 @@ class Writer:
         if not self._pending:
             return self._tasks.get()
         waits = self._gives_way and len(self._pending) <= self._most_behind
+        pause = max(self._resumes_at - time.monotonic(), 0) if waits else 0
         try:
-            return self._tasks.get(timeout=max(self._resumes_at - time.monotonic(), 0) * waits)
+            return self._tasks.get(timeout=pause)
         except queue.Empty:
             return self._write_next
 
@@ -122,6 +124,7 @@ class Writer:
             self._budget = budget
 
     def _plan(self, root: Callable[[], bytes], pieces: dict[Piece, Held], now: int) -> None:
+        """Queues the pieces that the disk lacks, and marks the others as used."""
         try:
             parents = [root()]
             with self._index.writing():
@@ -144,7 +147,8 @@ class Writer:
                 self._write(held, entry)
         finally:
             held.unsaved = False
-        self._resumes_at = start + min((time.monotonic() - start) / _SHARE_OF_BUSY_TIME, 60)
+        spent = time.monotonic() - start
+        self._resumes_at = start + min(spent / _SHARE_OF_BUSY_TIME, _LONGEST_PAUSE)
 
     def _write(self, held: Held, entry: Entry) -> None:
         if self._budget < 0:
@@ -154,9 +158,9 @@ class Writer:
         size = room_for(len(content))
         text = self._labels.text(tokens) if part == Part.PAGE else ""
         with index.writing():
-            if index.touch(entry) or not index.reserve(
-                entry, size, self._budget, self._labels.model, text
-            ):
+            if index.touch(entry):
+                return
+            if not index.reserve(entry, size, self._budget, self._labels.model, text):
                 return
         is_written = False
         try:

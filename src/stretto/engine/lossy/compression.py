@@ -34,7 +34,7 @@ class Compressor:
         return plan if plan.length <= self._model.longest_read else self._plan(request, 0, ())
 
     def carry_out(self, request: Request) -> Generator[None, None, Request]:
-        """On the engine's thread."""
+        """Scores the chunks and returns the shortened request. For the engine's thread only."""
         plan, prompt, started = request.compression, request.prompt, time.perf_counter()
         assert plan
         dropped = [*plan.dropped]
@@ -48,7 +48,7 @@ class Compressor:
         return replace(self.without(request, _joined(dropped)), started=started)
 
     def without(self, request: Request, dropped: tuple[range, ...]) -> Request:
-        """Any thread may call it."""
+        """The request less those tokens, remembered for its next turn. Any thread may call it."""
         if request.cache_prompt:
             self._earlier.add(request, dropped)
         return _without(request, dropped)
@@ -132,7 +132,7 @@ def _joined(ranges: Iterable[range]) -> tuple[range, ...]:
 
 
 def _without(request: Request, dropped: Iterable[range]) -> Request:
-    """With all that points into the prompt moved along."""
+    """The request less those tokens, with all that points into its prompt moved along."""
     stays = np.ones(len(request.prompt), bool)
     for each in dropped:
         stays[each.start : each.stop] = False

@@ -44,7 +44,7 @@ class Pager:
             kept[position] = [layer[row] for layer in layers]
 
     def review(self, running: list[Sequence], fail: Fail) -> None:
-        """After each step, before the chores."""
+        """After each step: starts the scorings that are due, and frees pages that none sees."""
         leased = {each.lease: each for each in running if each.lease}
         for lease in self._under_way.keys() - leased.keys():
             self._chores.drop(self._under_way.pop(lease))

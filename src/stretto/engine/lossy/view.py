@@ -17,13 +17,14 @@ FIRST_PAGES = 2  # are always seen, as heads park their attention there
 
 _STRESSED_PAGES, _MOST_STRESS = 3, 8
 _WATCHED_TOKENS = 8  # before a scoring, whose queries it uses
-_HISTORY_PER_TOKEN = 45  # so that scoring costs a token the same at any length
+# Scorings are at least a 45th of the history apart, so they cost a token the same at any length.
+_HISTORY_PER_TOKEN = 45
 
 
 class Paging(NamedTuple):
-    tokens: int  # a multiple of 256
+    tokens: int  # the most that a token attends to; a multiple of 256
     policy: str
-    tau: int
+    tau: int  # the fewest tokens between two scorings
 
     @property
     def stride(self) -> int:
@@ -59,7 +60,7 @@ class Paging(NamedTuple):
 
 class View:
     def __init__(self, paging: Paging, prompt_tokens: int, question: int | None = None) -> None:
-        """`question` is where that starts, at the end of the prompt."""
+        """`question` is the position where the question that ends the prompt begins."""
         self.paging, self.question = paging, range(0)
         if question is not None and prompt_tokens > paging.tokens and paging.policy != "lru":
             first = min(max(question, prompt_tokens - LONGEST_QUESTION), prompt_tokens - 1)
@@ -92,7 +93,7 @@ class View:
         return min([moves_on, self.due, *self._starts[following : following + 1]]) - start
 
     def draft_room(self, start: int) -> int:
-        """Whether a span is watched is settled before it gets a draft."""
+        """Like `room`, but a draft must not cross into the tokens that are watched."""
         unwatched = self._watched_from - start
         return min(self.room(start), unwatched if unwatched > 0 else NEVER)
 

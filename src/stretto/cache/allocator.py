@@ -1,14 +1,14 @@
-"""Numbered pieces of one kind of memory, which several holders may share."""
+"""Hands out the pages or states of one kind by number, and counts the holders of each."""
 
 from collections.abc import Callable
 
 
-class Slots:
-    """`evict` makes the cache let go of something. It is called until a slot is free."""
+class Allocator:
+    """`evict` makes the cache let go of something. It is called until something is free."""
 
     def __init__(self, size: int, evict: Callable[[], None]) -> None:
         self.size, self._evict = size, evict
-        self.holders: list[int] = []  # of the slots ever used; the others cost no memory
+        self.holders: list[int] = []  # of the numbers ever used; the others cost no memory
         self._returned: list[int] = []
 
     @property
@@ -23,13 +23,13 @@ class Slots:
         self.holders.append(1)
         return len(self.holders) - 1
 
-    def hold(self, slot: int) -> int:
-        self.holders[slot] += 1
-        return slot
+    def hold(self, number: int) -> int:
+        self.holders[number] += 1
+        return number
 
-    def drop(self, slot: int) -> None:
+    def drop(self, number: int) -> None:
         """-1, which stands for none, is ignored."""
-        if slot >= 0:
-            self.holders[slot] -= 1
-            if not self.holders[slot]:
-                self._returned.append(slot)
+        if number >= 0:
+            self.holders[number] -= 1
+            if not self.holders[number]:
+                self._returned.append(number)
