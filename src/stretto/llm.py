@@ -103,9 +103,8 @@ class Reply:
         self._inbox = _Inbox()
         self._transcript = _Transcript(self._inbox, parser)
         self._id = secrets.token_hex(14)
-        self._cancel = weakref.finalize(
-            self, llm._open().engine.submit(request, self._inbox.put).cancel
-        )
+        ticket = llm._open().engine.submit(request, self._inbox.put)
+        self._cancel = weakref.finalize(self, ticket.cancel)
 
     def __iter__(self) -> Iterator[str]:
         """The pieces of the answer, from its beginning, as they are written."""
@@ -192,6 +191,7 @@ class Reply:
 class _LibraryOptions(Options):
     @property
     def alternatives(self) -> int:
+        """Every reply has its own log-probabilities, and none has alternatives."""
         return 0
 
 
@@ -233,9 +233,8 @@ class OpenModel:
         if (pooling := service.model.pooling) in ("none", "rank"):
             raise UnsupportedError(f"pooling is {pooling}; load the model with mean, cls or last")
         requests = parsed.requests(service, [texts] if isinstance(texts, str) else list(texts))
-        vectors = np.empty(
-            (len(requests), parsed.dimensions or service.model.wiring.head.width), "f"
-        )
+        width = parsed.dimensions or service.model.wiring.head.width
+        vectors = np.empty((len(requests), width), np.float32)
         for index, rows in enumerate(embed_and_wait(service.engine, requests)):
             vectors[index] = parsed.finish(rows, pooling)
         return vectors.ravel() if isinstance(texts, str) else vectors
@@ -328,8 +327,16 @@ class LLM(OpenModel):
         prefill_drafter: File = EngineSettings.prefill_drafter,
     ) -> None:
         settings = EngineSettings(
-            *(context, parallel, threads, batch, cache_type_k, cache_type_v, cache_ram),
-            *(os.fspath(cache_dir), cache_disk, context_shift),
+            context=context,
+            parallel=parallel,
+            threads=threads,
+            batch=batch,
+            cache_type_k=cache_type_k,
+            cache_type_v=cache_type_v,
+            cache_ram=cache_ram,
+            cache_dir=os.fspath(cache_dir),
+            cache_disk=cache_disk,
+            context_shift=context_shift,
             pooling=pooling,
             lora=_scaled(lora),
             control_vectors=_scaled(control_vectors),

@@ -11,7 +11,8 @@ from support.models import TINY
 from stretto.chat.embeddings import embed_and_wait
 from stretto.core.batch import NEVER, AdapterUse, Traits
 from stretto.core.errors import ModelError
-from stretto.core.settings import POOLINGS, EngineSettings, SamplingSettings
+from stretto.core.sampling import SamplingSettings
+from stretto.core.settings import POOLINGS, EngineSettings
 from stretto.engine.engine import Engine
 from stretto.engine.messages import EmbeddingRequest, Request, Token
 from stretto.engine.model import load_model

@@ -13,7 +13,8 @@ from support.models import TINY, all_logits, log_softmax, reference, tiny_varian
 
 from stretto.core.batch import Traits
 from stretto.core.errors import ModelError, UnavailableError
-from stretto.core.settings import EngineSettings, SamplingSettings
+from stretto.core.sampling import SamplingSettings
+from stretto.core.settings import EngineSettings
 from stretto.engine import model as loading
 from stretto.engine.engine import Engine
 from stretto.engine.messages import Failed, Request, Token

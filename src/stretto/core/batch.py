@@ -82,7 +82,7 @@ class Traits(NamedTuple):
 
     @property
     def numerics(self) -> "Traits":
-        """Those that change the keys and values."""
+        """Only the traits that change the keys and values."""
         return self._replace(embeds=False, draw=None)
 
 
@@ -99,7 +99,7 @@ class Resident(NamedTuple):
     """The pages that layers without a window attend to, by their index in the sequence."""
 
     chosen: Sequence[int]  # ascending, from 0
-    recent: int  # this one too, and all after it
+    recent: int  # the first of the latest pages, which are all seen
     stressed: Sequence[int] = ()  # of the chosen ones
     stress: float = 0  # is added to the scores of their keys
 
@@ -115,15 +115,15 @@ class Span(NamedTuple):
     pages: Sequence[int]  # the sequence's pages, from position 0
     outputs: int  # how many of the last tokens need logits or hidden states
     window_pages: Sequence[int] = ()  # likewise from position 0; -1 where they have expired
-    old_state: int = -1  # is only read, and not at position 0
-    new_state: int = -1
+    old_state: int = -1  # the recurrent state that it reads, unless it starts at 0
+    new_state: int = -1  # and the one that it writes
     traits: Traits = Traits()
     lag: int = 0  # RoPE takes each position to be this much less
     # If the tokens after the first are a draft: the index of each one's parent. All are outputs.
     # Rows should come depth first, the likeliest path first, since each branch costs attention.
     parents: Sequence[int] = ()
     given: Given | None = None
-    resident: Resident | None = None  # by default all
+    resident: Resident | None = None  # under context paging; otherwise it sees all pages
     watched: bool = False  # the back end keeps the queries of its outputs
 
 

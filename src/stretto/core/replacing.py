@@ -19,14 +19,15 @@ def replacing(path: Path) -> Iterator[BufferedWriter]:
             fcntl.flock(old, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if old.read(1):  # or its process may be about to lock it
                 abandoned.unlink()
-    draft = path.with_name(f"{_PREFIX}{uuid.uuid4().hex}")
+    unfinished = path.with_name(f"{_PREFIX}{uuid.uuid4().hex}")
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
             os.fsync(file.fileno())
-            draft.replace(path)
+            unfinished.replace(path)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            unfinished.unlink()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from stretto.core.drafting import DraftSettings
 from stretto.core.errors import StrettoError
-from stretto.core.sampling import SamplingSettings as SamplingSettings
 
 CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 OUTPUT_TYPES = ("f16", "bf16", "q8_0", "q4_0")  # of a conversion

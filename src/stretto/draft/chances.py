@@ -9,7 +9,7 @@ _LONG_MEMORY, _SHORT_MEMORY = 400, 50  # trials
 
 
 class Chances:
-    """Of one drafter: in all replies; or in one, which starts from what holds for all."""
+    """One drafter's record: over all replies, or in one reply, which starts from the `wider`."""
 
     def __init__(self, wider: "Chances | None" = None) -> None:
         self._wider, self._memory = wider, _SHORT_MEMORY if wider else _LONG_MEMORY

@@ -10,10 +10,12 @@ _KNOTS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, MOST_ROWS])
 # For each number of rows, how much of each stretch between two knots it covers
 _COVERED = np.clip((np.arange(MOST_ROWS + 1)[:, None] - _KNOTS[:-1]) / np.diff(_KNOTS), 0, 1)
 
-# As variances of logarithms
+# Variances of logarithms: of one measurement, of the prior, and of the change in one step
 _NOISE, _DOUBT, _DRIFT = 0.08**2, 0.12**2, 0.004**2
 _FORGETTING = 0.0005  # towards the prior, each step: what once looked dear is tried again
 _LONGEST_UNCHECKED = 48  # steps with drafts in a row
+_LONGEST_UNCHANGED = 100  # steps, after which it forgets a little even with nothing to learn
+_LEAST_RISE = 0.002  # more rows are never free
 _FREE_ROWS = 10  # about as many take as long to multiply as the weights take to arrive
 
 
@@ -33,7 +35,7 @@ class Costs:
         guessed = [usual_cost(sequences + int(rows), weights_read) for rows in _KNOTS]
         self._prior: NDArray[np.float64] = np.diff(np.log(guessed))
         self._rises, self._covariance = self._prior, np.eye(len(self._prior)) * _DOUBT
-        self._previous: tuple[int, int, float] | None = None
+        self._previous: tuple[int, int, float] | None = None  # its step, rows and seconds
         self._updated = self._checks = self._unchecked = 0
         self.plain_seconds = 0.0  # of a step without drafts, lately
         self.ratios: list[float] = self._ratios()
@@ -50,9 +52,9 @@ class Costs:
         plain = seconds / self.ratios[rows]
         self.plain_seconds += (plain - self.plain_seconds) * (0.1 if self.plain_seconds else 1)
         is_pair = previous and previous[0] == step - 1 and previous[1] != rows
-        if not (is_pair or step - self._updated > 100):
+        if not (is_pair or step - self._updated > _LONGEST_UNCHANGED):
             return
-        elapsed, self._updated = min(step - self._updated, 100), step
+        elapsed, self._updated = min(step - self._updated, _LONGEST_UNCHANGED), step
         self._rises = self._rises + (self._prior - self._rises) * _FORGETTING * elapsed
         if self._covariance.trace() < _DOUBT * len(self._prior):
             self._covariance += np.eye(len(self._prior)) * _DRIFT * elapsed
@@ -68,7 +70,7 @@ class Costs:
         if abs(surprise) < bound:
             self._covariance -= np.outer(spread, spread) / variance
         correction = spread * min(max(surprise, -bound), bound) / variance
-        self._rises = np.maximum(self._rises + correction, 0.002)
+        self._rises = np.maximum(self._rises + correction, _LEAST_RISE)
 
     def _ratios(self) -> list[float]:
         ratios: list[float] = np.exp(_COVERED @ self._rises).tolist()

@@ -20,12 +20,14 @@ from stretto.draft.tree import Tree
 
 _LEAST_GAIN = 1.03  # estimates are not finer than that
 _LEAST_SHARED_GAIN = 1.12  # as rows for one reply slow the others
-_CLEAR_GAIN = 1.15
-_LEAST_CHANCE = 0.03
-_FIRST_TRIES = 24
+_CLEAR_GAIN = 1.15  # if free drafters gain this much, a costly one is not judged by that step
+_LEAST_CHANCE = 0.03  # of a guess that gets a row
+_FIRST_TRIES = 24  # that a costly drafter gets before it must pay
 _BESIDE_PROMPTS = 0.5  # the chance that a guess needs when it takes a row from a prompt
 _PROBING_SHARE = 0.01  # of the time, for trying a drafter that has not been paying
-_PATIENCE, _LONGEST_PAUSE = 6, 3  # steps; even looking guesses up takes a percent or two
+# Even looking guesses up takes a percent or two. So for every six steps without a draft, a reply
+# skips one more step between two look-ups, and at most three.
+_PATIENCE, _LONGEST_PAUSE = 6, 3
 _NO_DRAFT = Draft([], [])
 
 
@@ -68,6 +70,7 @@ class _Record:
     rests_until: int = 0
 
     def is_due(self, step: int, without: float) -> bool:
+        """Whether to ask it in a step whose speed-up is `without` if it is not asked."""
         is_new = self.tries < _FIRST_TRIES and without < _CLEAR_GAIN
         return is_new or self.speed_up > without * _LEAST_GAIN or step >= self.rests_until
 
@@ -107,7 +110,7 @@ class Governor:
         return drafts
 
     def note_step(self, spans: int, extra_rows: int, seconds: float, *, is_typical: bool) -> None:
-        """`seconds` is without the guessing."""
+        """`seconds` is without the guessing. A step is typical if all its spans decode."""
         self._step += 1
         if is_typical and extra_rows <= MOST_ROWS:
             self._costs_of(spans).note(self._step, extra_rows, seconds)
@@ -121,6 +124,7 @@ class Governor:
             drafter.close()
 
     def _as_named(self, turn: Turn, room: int) -> Draft:
+        """For a reply that names its drafters: all that the first one with a guess proposes."""
         named = [stage.type for stage in turn.writer.reply.options.stages or ()]
         given = [each for each in self._free if each.name in ("prediction", "forced")]
         listed = [each for name in named for each in self._drafters if each.name == name]
@@ -133,6 +137,7 @@ class Governor:
     def _governed(
         self, turns: list[Turn], rows: int, costs: Costs | None, room: int
     ) -> list[Draft]:
+        """`costs` is None if the step also reads a prompt: then only likely guesses get a row."""
         trees = [Merged() for _ in turns]
         floor = max((costs.ratios[1] - 1) * rows, _LEAST_CHANCE) if costs else _BESIDE_PROMPTS
         asked = [index for index, turn in enumerate(turns) if not turn.writer.pauses]
@@ -165,6 +170,7 @@ class Governor:
     def _ask(
         self, drafter: Drafter, turns: list[Turn], trees: list[Merged], floor: float, pace: float
     ) -> None:
+        """Adds the drafter's guesses for each turn to that turn's tree."""
         asks = []
         for writer, span, depth in turns:
             if not (chances := writer.chances.get(drafter)):

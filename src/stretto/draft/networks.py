@@ -27,7 +27,8 @@ class NetworkDrafter:
     ) -> None:
         self.name, self._block, self._tokens = network.type, network.block, network.tokens
         self._backend, self._vocabulary, self._states = backend, vocabulary, states
-        self._step_seconds, self._best_chance = 0.0, 0.6  # running means
+        # Running means: the time of a drafting step, and the chance of its first guess
+        self._step_seconds, self._best_chance = 0.0, 0.6
 
     def propose(self, asks: Sequence[Ask]) -> list[Tree]:
         levels = self._at_once(asks) if self._block else self._step_by_step(asks)
@@ -112,6 +113,7 @@ class NetworkDrafter:
 
 
 def _plain(span: Span) -> Span:
+    """Without the target's draw, as a drafter needs candidates."""
     return span._replace(traits=span.traits.numerics)
 
 

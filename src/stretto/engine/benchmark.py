@@ -13,7 +13,7 @@ from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 from stretto.core.drafting import DraftOptions
 from stretto.core.errors import UnsupportedError
 from stretto.core.machine import available_memory
-from stretto.core.settings import SamplingSettings
+from stretto.core.sampling import SamplingSettings
 from stretto.engine.generation import Generation
 from stretto.engine.loop import StepLoop
 from stretto.engine.messages import Event, Failed, Request
@@ -97,7 +97,7 @@ def _measure(
 
     computed = workload.users * (workload.prompt_tokens + workload.reply_tokens)
     length, layout = (untimed + computed) // 2 // workload.users, model.layout
-    held = Capacity(pages_for(length), pages_for(min(length, layout.window)), 2)
+    held = Capacity(pages_for(length), pages_for(min(length, layout.window)), states=2)
     rows = (computed - untimed) / steps
     bytes_read = steps * (model.weights_read(rows) + workload.users * layout.bytes_of(held))
     return Measurement(

@@ -28,10 +28,13 @@ class _Held(NamedTuple):
 class BanWatch:
     def __init__(self, bans: Bans) -> None:
         self._strings = _shortest_forms(bans.strings)
-        fields = ("banned_regex", "banned_regex_case_insensitive")
         self._patterns = [
-            *((fields[0], each) for each in compiled(fields[0], bans.patterns)),
-            *((fields[1], each) for each in compiled(fields[1], bans.caseless_patterns, True)),
+            (field, pattern)
+            for field, texts, caseless in (
+                ("banned_regex", bans.patterns, False),
+                ("banned_regex_case_insensitive", bans.caseless_patterns, True),
+            )
+            for pattern in compiled(field, texts, caseless)
         ]
         entries = (*bans.strings, *bans.patterns, *bans.caseless_patterns)
         longest = max((len(entry.encode()) for entry in entries), default=0)

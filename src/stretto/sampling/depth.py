@@ -10,7 +10,7 @@ MOST_CHAINED = 1000
 
 Node = TypeVar("Node", bound=Hashable)
 
-# Or a comment. One that is never closed matches too, so that no text is scanned twice.
+# A string, a comment or a regex. An unclosed one matches too, so that no text is scanned twice.
 LARK_LITERAL = r'"(?:[^"\\\n]|\\.)*+"?|//.*|#.*|/(?:[^/\\]|\\.)*+/?'
 _LARK_WORD = re.compile(
     LARK_LITERAL + r"|^[^\S\n]*+[?!]*+(?P<head>\w+)|(?P<name>\w+)"

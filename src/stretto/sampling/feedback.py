@@ -9,8 +9,8 @@ from stretto.core.sampling import SamplingSettings
 from stretto.sampling.shaping import top_k
 from stretto.sampling.survivors import Survivors
 
-_ZIPF_TOKENS = 100
-_WIDTH, _PEAK, _SHARPNESS = 0.3, 5.0, 10.0
+_ZIPF_TOKENS = 100  # from which Mirostat 1 estimates the exponent
+_WIDTH, _PEAK, _SHARPNESS = 0.3, 5.0, 10.0  # of adaptive-p's curve
 
 
 class Mirostat(NamedTuple):

@@ -87,7 +87,7 @@ class Parser:
         return tokens if tokens and self.allows_all(tokens) else None
 
     def mask(self) -> Mask:
-        """Must not be changed."""
+        """The tokens that may come next. It is cached, so the caller must not change it."""
         if self._mask is None:
             with self._allowance.spending(self._field):
                 bits = self._matcher.compute_bitmask()
@@ -98,7 +98,7 @@ class Parser:
     def forced(self) -> list[int]:
         """The usual tokens of the text that must come next, as far as that is quick to find."""
         lexicon = lexicon_of(self._tokenizer)
-        letters = lexicon.spell(b"ez") or []
+        letters = lexicon.spell(b"ez") or []  # for `_is_free`: any two that open text allows
         if not (self._foreseen or self._foresight.is_spent or _is_free(self._matcher, letters)):
             with self._foresight.spending(self._field):
                 self._foreseen = self._forced_text(letters)
@@ -115,7 +115,7 @@ class Parser:
             self._check()
 
     def go_back(self, length: int) -> None:
-        """To where it had read so many tokens. Not all grammars allow llguidance's own rollback."""
+        """Reads its first `length` tokens anew: not all grammars allow llguidance's rollback."""
         if length < len(self.read):
             kept, self.read, self._matcher = self.read[:length], [], self._start.deep_copy()
             self._foreseen = b""
@@ -197,7 +197,7 @@ def _as_lark(tokenizer: Tokenizer, kind: str, text: str) -> str:
 
 
 def _one_line(error: str) -> str:
-    """Without the quotations of the Lark text, which the caller may never have seen."""
+    """llguidance's error, without quotations of Lark that the caller may never have seen."""
     if "symbols.len()" in error:  # an assertion, not one of its limits
         return "it is too large: it may compile to at most 65,000 symbols"
     error = re.sub(

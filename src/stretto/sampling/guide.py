@@ -56,14 +56,16 @@ class Move(NamedTuple):
 
 
 class Guide:
+    """`move` says what a token would do, and `make` does it, so that a draw can be tried first."""
+
     def __init__(
         self, grammar: Grammar | None, reasoning: Reasoning | None, tokenizer: Tokenizer
     ) -> None:
         self._tokenizer = tokenizer
         self.thinking = Thinking(reasoning or Reasoning("", ()), tokenizer)
-        self._spares = bool(grammar and grammar.spares_reasoning and reasoning)
-        self._shields = bool(grammar and grammar.is_for_calls)
-        self._is_ours = bool(grammar and grammar.kind == "lark")
+        self._spares_reasoning = bool(grammar and grammar.spares_reasoning and reasoning)
+        self._is_for_calls = bool(grammar and grammar.is_for_calls)
+        self._is_lark = bool(grammar and grammar.kind == "lark")  # so written by us, for a template
         inner = grammar and grammar.in_reasoning
         self._stray_calls = StrayCalls(inner, tokenizer) if inner else None
         phase = Phase.ABSENT
@@ -71,7 +73,7 @@ class Guide:
             self._parser, self._triggers = Parser(grammar, tokenizer), Triggers(grammar.triggers)
             self._spell = lexicon_of(tokenizer).spell
             phase = Phase.WAITING if grammar.triggers else Phase.HOLDING
-            if self._spares and not grammar.triggers:
+            if self._spares_reasoning and not grammar.triggers:
                 phase = Phase.SPARING if self.thinking.first.inside else Phase.OPENING
         self.place = Place(phase, self.thinking.first)
 
@@ -97,10 +99,9 @@ class Guide:
         place, piece = self.place, self._tokenizer.piece(token)
         phase = place.phase
         thought, outside = self.thinking.after(place.thought, piece, self._may_open())
-        answer = len(
-            outside.lstrip() if place.thought.inside or place.thought.is_fresh else outside
-        )
-        held = 0 if self._shields else answer
+        follows_tag = place.thought.inside or place.thought.is_fresh
+        answer = len(outside.lstrip() if follows_tag else outside)
+        held = 0 if self._is_for_calls else answer  # `answer`, where the grammar holds
         match phase:
             case Phase.ABSENT:
                 return Move(Place(phase, thought), [], answer)
@@ -134,7 +135,7 @@ class Guide:
         self.place = place
 
     def go_back(self, place: Place) -> None:
-        """To a place where it has been."""
+        """Returns to a place where it has been."""
         self.place = place
         if place.phase is Phase.OPENING:  # the parser may have been cleared since
             self._parser.go_back(0)
@@ -146,7 +147,7 @@ class Guide:
         """The tokens to draw from again. A trigger in the refused token counts as pulled."""
         place, piece = self.place, self._tokenizer.piece(refused)
         match place.phase:
-            case Phase.WAITING if not (self._spares and place.thought.inside):
+            case Phase.WAITING if not (self._spares_reasoning and place.thought.inside):
                 start = self._triggers.find(place.seen, refused, piece) or 0
                 feed = self._readable(_from(place.unread, len(place.seen.text) - start))
                 self.make(Move(Place(Phase.HOLDING, place.thought), feed or [], 0))
@@ -164,8 +165,8 @@ class Guide:
         """Whether a start tag would be one, rather than text in a call or an answer."""
         if self.place.phase not in (Phase.HOLDING, Phase.PAUSING):
             return True
-        if self._spares or not self._is_ours:
-            return not self._spares
+        if self._spares_reasoning or not self._is_lark:
+            return not self._spares_reasoning
         if len(self._parser.read) > _MOST_BEFORE_REASONING:
             return False
         text = b"".join(map(self._tokenizer.piece, self._parser.read)).lstrip()
@@ -185,9 +186,9 @@ class Guide:
         self, token: int, thought: Thought, outside: bytes, answer: int
     ) -> Move | None:
         place, piece = self.place, self._tokenizer.piece(token)
-        if self._spares and thought.inside:
+        if self._spares_reasoning and thought.inside:
             return Move(Place(Phase.WAITING, thought), [], 0)
-        whole = token if not self._spares or outside == piece else None
+        whole = token if not self._spares_reasoning or outside == piece else None
         piece = outside if whole is None else piece
         unread = _Unread(place.unread, whole, piece)
         start = self._triggers.find(place.seen, -1 if whole is None else token, piece)
@@ -196,7 +197,7 @@ class Guide:
             return Move(Place(Phase.WAITING, thought, unread=unread, seen=seen), [], answer)
         written = len(place.seen.text) - start
         if (feed := self._readable(_from(unread, written + len(piece)))) is not None:
-            return Move(Place(Phase.HOLDING, thought), feed, 0 if self._shields else answer)
+            return Move(Place(Phase.HOLDING, thought), feed, 0 if self._is_for_calls else answer)
         if self._readable(_from(place.unread, written)) is not None:
             return None
         # What is already written does not fit the grammar, so this trigger was a false alarm.

@@ -18,7 +18,7 @@ from stretto.weights.tokenizer import Tokenizer
 # Past this many, selecting candidates in the back end is slower than working on the whole row.
 _MOST_CANDIDATES = 512
 _NATIVE_ORDER = ("top_k", "top_p", "min_p", "temperature")
-_KEEP_THE_BEST = {*_NATIVE_ORDER, "top_n_sigma", "tfs_z"}
+_KEEP_THE_BEST = {*_NATIVE_ORDER, "top_n_sigma", "tfs_z"}  # so they change no greedy choice
 
 Feedback = Mirostat | AdaptiveP | None
 

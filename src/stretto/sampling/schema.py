@@ -40,7 +40,7 @@ def schema_to_lark(text: str) -> str:
 
 
 def with_prepared_schemas(lark: str) -> str:
-    """The same for each `%json {...}` in a Lark grammar."""
+    """The Lark grammar, with each `%json {...}` in it prepared as `schema_to_lark` does."""
     parts, done, at = [], 0, 0
     while found := _EMBEDDED.search(lark, at):
         at = found.end()

@@ -57,7 +57,8 @@ class Triggers:
             for found in prose.finditer(before + piece, max(len(before) - _REACH, 0)):
                 if found.end() > len(before):
                     passed = found.string[: found.start()].decode("latin-1")
-                    starts += [] if seen.code.after(passed).is_open else [found.start()]
+                    if not seen.code.after(passed).is_open:
+                        starts.append(found.start())
         if self._patterns:
             self._searcher.note_token()
             text = (before + piece).decode(errors="surrogateescape")

@@ -61,17 +61,18 @@ class Files:
         """False if the content did not stay valid. Another process may be writing the same."""
         path = self._path(key)
         path.parent.mkdir(0o700, exist_ok=True)
-        draft = path.with_suffix(".part")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        unfinished = path.with_suffix(".part")
+        with os.fdopen(os.open(unfinished, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            if not (draft.exists() and os.path.samestat(draft.stat(), os.fstat(file.fileno()))):
+            opened = os.fstat(file.fileno())
+            if not (unfinished.exists() and os.path.samestat(unfinished.stat(), opened)):
                 return path.exists()  # the other has finished while this one waited
             file.truncate()
             file.writelines((checksum(key, content), content))
             file.flush()
             if not is_valid():
                 return False
-            draft.replace(path)
+            unfinished.replace(path)
         return True
 
     def remove(self, key: bytes) -> None:

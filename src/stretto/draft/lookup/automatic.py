@@ -21,5 +21,5 @@ class Lookup(FreeDrafter):
         return grow(leads, depth, ask.chance, ask.floor) if leads else []
 
     def finish(self, reply: Reply) -> None:
-        """For all who share the library."""
+        """Also on behalf of the named lookups, which share the library."""
         self._library.finish(reply)

@@ -21,7 +21,7 @@ class Library:
         return search
 
     def sources(self, reply: Reply, *, only_own: bool = False) -> list[Source]:
-        """For a reply that is being searched; the most telling first."""
+        """Where to look, the most telling first. `search` must have been called for the reply."""
         own = Source(self._searches[reply].own, self._own)
         if only_own:
             return [own]

@@ -40,14 +40,14 @@ class Search:
         self.trail: Trail | None = None
 
     def catch_up(self) -> None:
+        """Indexes the reply's new tokens, after forgetting any that a ban has taken back."""
         tokens, own = self._reply.tokens, self.own
         known = self._start + len(own)
         checked = min(len(own), _CHECKED)
         if checked and tokens[known - checked : known] != own.tokens[-checked:].tolist():
             same = max(min(self._reply.prompt_tokens, len(tokens), known), self._start)
-            for token, old in zip(
-                tokens[same:], own.tokens[REACH + same - self._start :], strict=False
-            ):
+            indexed = own.tokens[REACH + same - self._start :]
+            for token, old in zip(tokens[same:], indexed, strict=False):
                 if token != old:
                     break
                 same += 1
@@ -58,10 +58,13 @@ class Search:
     def leads(
         self, sources: Iterable[Source], depth: int, least: int = 1, on: TrailScales | None = None
     ) -> list[Lead]:
-        """The weightiest first. Only with `on` does it keep a trail."""
+        """The places that match at least `least` tokens, the weightiest first.
+
+        With `on`, it also follows the text that the reply is copying, and looks there first.
+        """
         ending, tokens, trail = self.own.ending(), self._reply.tokens, self.trail if on else None
         leads: list[Lead] = []
-        detour, taken = 0, None
+        detour, taken = 0, None  # tokens since it left the trail, and where it has rejoined
         if trail and on:
             detour = trail.follow(tokens)
             if match := trail.rejoined(detour, ending):

@@ -29,7 +29,7 @@ class NgramFiles(FreeDrafter):
         self.tables: list[Table] = []
         self._dynamic = local_path(settings.dynamic_ngrams) if settings.dynamic_ngrams else None
         if self._dynamic and self._dynamic.exists() and not self._load("dynamic", self._dynamic):
-            self._dynamic = None
+            self._dynamic = None  # so that it is not overwritten
         if settings.static_ngrams:
             self._load("static", local_path(settings.static_ngrams))
 

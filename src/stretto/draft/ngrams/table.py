@@ -36,7 +36,7 @@ class Table:
     def after(
         self, recent: list[int], least_share: float, least_count: int
     ) -> tuple[int, Evidence] | None:
-        """By the longest n-gram that is sure enough."""
+        """The likeliest next token, by the longest n-gram that is sure enough."""
         for length, evidence in self._evidence.items():
             key = 0
             for token in recent[-length:]:
@@ -52,7 +52,7 @@ class Table:
 def continuation(
     tables: Sequence[Table], tokens: list[int], least_share: float = 0, least_count: int = 1
 ) -> Iterator[tuple[int, Evidence]]:
-    """It may never end."""
+    """The likeliest token after the others, again and again. It may never end."""
     recent = tokens[-WIDTH:]
     while True:
         guesses = [
