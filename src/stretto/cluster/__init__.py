@@ -1,0 +1,1 @@
+"""Replicas of the server on Ray Serve, behind a front that knows who holds which prefix."""
