@@ -46,7 +46,7 @@ class StepLoop:
 
         # These work between steps, for the models and modes that need them.
         self.chores = Chores()
-        self.scorer = model.scorer and Scorer(model.scorer, model.tokenizer)
+        self.scorer = Scorer(model.scorer, model.tokenizer) if model.scorer else None
         self._pager = model.paging and Pager(model, tiers.pool, self.chores, self.scorer)
         self._encodings = model.encoder and Encodings(model.encoder, settings, self.status.totals)
         self._listening = listener and Listening(listener, self.scheduler)
