@@ -6,7 +6,7 @@ from stretto.engine.messages import EmbeddingRequest, Request
 from stretto.engine.model import Model
 from stretto.sampling.sampler import banned_tokens
 
-_ONLY_TRANSCRIBES = (
+ONLY_TRANSCRIBES = (
     "this model only transcribes; use /v1/audio/transcriptions or `stretto transcribe`"
 )
 
@@ -15,11 +15,11 @@ def check_request(model: Model, request: Request) -> None:
     if not model.layout.causal:
         raise UnsupportedError("this model writes no text; use it to embed or to rerank")
     if model.wiring.listener:
-        raise UnsupportedError(_ONLY_TRANSCRIBES)
+        raise UnsupportedError(ONLY_TRANSCRIBES)
     if encoder := model.wiring.encoder:  # a prompt must begin with one whole window of sound
         runs = [(start, run.length) for start, run in request.media]
         if runs != [(0, encoder.positions)]:
-            raise UnsupportedError(_ONLY_TRANSCRIBES)
+            raise UnsupportedError(ONLY_TRANSCRIBES)
     if not request.prompt:
         raise RequestError("prompt", "it is empty")
     if len(request.prompt) > model.longest_prompt:
@@ -42,7 +42,7 @@ def check_fit(model: Model, request: Request) -> None:
 
 def check_embedding(model: Model, request: EmbeddingRequest, field: str) -> None:
     if model.wiring.encoder or model.wiring.listener:
-        raise UnsupportedError(_ONLY_TRANSCRIBES)
+        raise UnsupportedError(ONLY_TRANSCRIBES)
     if not request.prompt:
         raise RequestError(field, "it is empty")
     if len(request.prompt) > model.context:
