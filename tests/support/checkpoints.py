@@ -7,6 +7,7 @@ import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from stretto.weights import converter_version
 from stretto.weights.convert import convert
 from stretto.weights.model_file import ModelFile
 from support.fixtures import checkpoint
@@ -51,3 +52,11 @@ def assert_same(file, other):
 
 def _values(tensor):
     return tensor.data if tensor.format.name == "I64" else tensor.to_floats()
+
+
+def make_outdated(path):
+    """Leaves a converted file as one from before the converter had a version."""
+    key, data = converter_version.KEY.encode(), path.read_bytes()
+    assert key in data
+    path.write_bytes(data.replace(key, key.upper(), 1))
+    return data

@@ -6,6 +6,10 @@ import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support import vision
+from support.checkpoints import make_outdated
+from support.fixtures import checkpoint
+from support.matching import opened
 from support.models import FIXTURE, TINY, all_logits, copy_checkpoint, log_softmax, reference
 
 from stretto.core.batch import Traits
@@ -13,7 +17,8 @@ from stretto.core.errors import ModelError
 from stretto.models import build_network
 from stretto.models.blocks.rope import short_context
 from stretto.weights.convert import convert
-from stretto.weights.locate import locate_on_disk
+from stretto.weights.locate import locate_adapter, locate_on_disk
+from stretto.weights.locate_projector import projector_on_disk
 from stretto.weights.model_file import ModelFile
 from stretto.weights.sampling_defaults import sampling_defaults
 
@@ -154,6 +159,27 @@ def test_a_damaged_conversion_is_made_again(folder):
     path.write_bytes(sound[:-100])
     assert locate_on_disk(str(folder)).read_bytes() == sound
     assert path.parent.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "located",
+    [
+        lambda: locate_on_disk(str(FIXTURE / "hf")),
+        lambda: projector_on_disk(str(vision.checkpoint("qwen35"))),
+        lambda: locate_adapter(str(checkpoint("phi3-lora")), opened("phi3")),
+    ],
+    ids=["model", "projector", "adapter"],
+)
+def test_the_work_of_an_earlier_converter_is_redone(located, tmp_path, monkeypatch):
+    monkeypatch.setenv("STRETTO_CACHE", str(tmp_path))
+    current = make_outdated(path := located())
+    assert located() == path
+    assert path.read_bytes() == current
+
+
+def test_a_file_without_the_converters_version_is_used_as_it_is(folder):
+    make_outdated(path := converted(folder).path)
+    assert errors(ModelFile.open(locate_on_disk(str(path))), EXPECTED["logits"]).max() < 0.002
 
 
 def test_a_dangling_link_is_named(folder):

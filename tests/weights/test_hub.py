@@ -13,6 +13,7 @@ import pytest
 from gguf import PoolingType
 from huggingface_hub import constants, hf_api
 from support import vision, voxtral_realtime
+from support.checkpoints import make_outdated
 from support.fixtures import checkpoint
 from support.models import FIXTURE
 
@@ -20,6 +21,7 @@ from stretto.cli.flags.parser import parse
 from stretto.cli.loading import model_path, projector_path
 from stretto.cli.settings import engine_settings
 from stretto.core.errors import ModelError
+from stretto.weights.cache_paths import short_digest
 from stretto.weights.hub import download
 from stretto.weights.locate import locate_on_hub
 from stretto.weights.model_file import ModelFile
@@ -237,6 +239,13 @@ def test_a_voice_is_downloaded_once_with_its_config(hub, flags):
     assert not hub.paths
 
 
+def test_a_repositorys_only_voice_needs_no_name_and_then_no_network(hub, monkeypatch):
+    monkeypatch.setitem(REPOSITORIES, "maker/voice", {"ann.onnx": b"ann", "ann.onnx.json": b"{}"})
+    path = named_by("-hf", "maker/voice")
+    assert path.read_text() == "ann"
+    assert named_by("-hf", "maker/voice", "--offline") == path
+
+
 @pytest.mark.parametrize(("name", "words"), [("", "2 voices"), (":en_US-an", "no voice en_US-an")])
 def test_a_voice_must_be_named(hub, name, words):
     with pytest.raises(
@@ -349,6 +358,43 @@ def test_a_checkpoints_projector_is_converted_once(hub, monkeypatch):
     assert ModelFile.open(Path(found)).metadata["clip.projector_type"] == "qwen3vl_merger"
     shutil.rmtree(hub.folder / "hub")
     assert projector_for("-hf", "maker/seeing", "--offline") == found
+
+
+@pytest.fixture
+def seeing(hub, monkeypatch):
+    """The converted model and projector of the repository maker/seeing."""
+    files = {path.name: path.read_bytes() for path in vision.checkpoint("qwen35").iterdir()}
+    monkeypatch.setitem(REPOSITORIES, "maker/seeing", files)
+    return locate_on_hub("maker/seeing"), Path(projector_for("-hf", "maker/seeing"))
+
+
+def test_an_earlier_converters_files_are_redone_from_the_cached_checkpoint(hub, seeing):
+    current = [make_outdated(path) for path in seeing]
+    assert projector_for("-hf", "maker/seeing", "--offline") == str(seeing[1])
+    assert [path.read_bytes() for path in seeing] == current
+
+
+def test_they_are_kept_if_the_checkpoint_is_gone(hub, seeing, caplog):
+    caplog.set_level("INFO", "stretto")
+    for path in seeing:
+        make_outdated(path)
+    shutil.rmtree(hub.folder / "hub")
+    hub.paths.clear()
+    assert projector_for("-hf", "maker/seeing") == str(seeing[1])
+    assert not hub.paths
+    assert all(f"{path} is from another converter" in caplog.text for path in seeing)
+
+
+def test_a_projector_that_an_earlier_converter_missed_comes_with_the_checkpoint(hub, seeing):
+    model, projector = seeing
+    projector.unlink()
+    projector.with_name(f"mmproj-{short_digest(model.resolve())}.none").touch()
+    shutil.rmtree(hub.folder / "hub")
+    hub.paths.clear()
+    assert projector_for("-hf", "maker/seeing") == ""
+    assert not hub.paths
+    model.unlink()
+    assert projector_for("-hf", "maker/seeing") == str(projector)
 
 
 @pytest.mark.parametrize("name", ["maker/checkpoint", "maker/lone:Q5_K_M"])

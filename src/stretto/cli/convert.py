@@ -8,7 +8,8 @@ from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.core.folders import local_path
 from stretto.weights.convert import convert, convert_projector, usual_type
-from stretto.weights.locate import fetch_checkpoint, is_repository
+from stretto.weights.hub_checkpoints import fetch_checkpoint
+from stretto.weights.locate import is_repository
 
 log = logging.getLogger(__name__)
 

@@ -3,28 +3,21 @@
 import logging
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from stretto.core.errors import ModelError
-from stretto.core.folders import cache_folder, local_path
-from stretto.weights import hub
+from stretto.core.folders import local_path
+from stretto.weights import conversions, converter_version, hub
+from stretto.weights.cache_paths import make_private, short_digest
 from stretto.weights.hub import ONLINE, Remote
-from stretto.weights.locate import (
-    cached_checkpoint,
-    explained,
-    fetch_checkpoint,
-    folder_and_type,
-    folder_identity,
-    is_repository,
-    is_sound,
-    make_private,
-    remove_others,
-    short_digest,
-)
+from stretto.weights.hub_checkpoints import cached_checkpoint, fetch_checkpoint
+from stretto.weights.locate import folder_and_type, is_repository, naming_os_errors
 
 log = logging.getLogger(__name__)
 
 _TYPES = ("f16", "bf16", "q8_0", "f32")  # the best first
+_THIS_CONVERTER = str(converter_version.VERSION).encode()
 
 
 def projector_of(name: str, model: Path, remote: Remote = ONLINE) -> Path | None:
@@ -34,23 +27,14 @@ def projector_of(name: str, model: Path, remote: Remote = ONLINE) -> Path | None
     return projector_on_disk(name)
 
 
-@explained()
+@naming_os_errors()
 def projector_on_disk(name: str) -> Path | None:
     """That of a checkpoint's folder. A GGUF file has none."""
-    if not (folder := folder_and_type(name)[0]).is_dir():
-        return None
-    from stretto.weights.convert import has_projector
-
-    if not has_projector(folder):
-        return None
-    identity, place = folder_identity(folder)
-    if not is_sound(target := _path(identity)):
-        _convert(folder, target, folder.resolve().name)
-        remove_others(target, f"*-{place}-*.gguf")
-    return target
+    folder, _ = folder_and_type(name)
+    return conversions.projector_of_folder(folder) if folder.is_dir() else None
 
 
-@explained()
+@naming_os_errors()
 def named_projector(name: str) -> Path:
     """`FILE`, or `CHECKPOINT_FOLDER`."""
     if not (path := local_path(name)).is_dir():
@@ -62,23 +46,30 @@ def named_projector(name: str) -> Path:
     return converted
 
 
-@explained()
+@naming_os_errors()
 def projector_on_hub(name: str, model: Path, remote: Remote = ONLINE) -> Path | None:
     """The Hub is asked once for each model: that it has none is kept too."""
     repository = name.partition(":")[0]
-    lacking = _path(short_digest(model.resolve())).with_suffix(".none")
+    note = conversions.projector_path(short_digest(model.resolve())).with_suffix(".none")
+    is_converted = conversions.is_converted(model)
+    may_ask = not note.exists() or (is_converted and _deserves_another_look(note, repository))
     try:
-        if model.parent == cache_folder() / "models":
-            found = _of_checkpoint(repository, remote, may_ask=not lacking.exists())
+        if is_converted:
+            found = _of_checkpoint(repository, remote, may_ask=may_ask)
         else:
-            found = _of_gguf(repository, model, remote, may_ask=not lacking.exists())
+            found = _of_gguf(repository, model, remote, may_ask=may_ask)
     except hub.UnreachableError:
         log.info("the Hub was not asked whether %s has a projector", repository)
         return None
-    if not found:
-        make_private(lacking.parent)
-        lacking.touch()
+    if may_ask and not found:
+        make_private(note.parent)
+        note.write_bytes(_THIS_CONVERTER)
     return found
+
+
+def _deserves_another_look(note: Path, repository: str) -> bool:
+    """The converter that found no projector may have known fewer kinds than this one."""
+    return note.read_bytes() != _THIS_CONVERTER and bool(cached_checkpoint(repository))
 
 
 def _of_gguf(repository: str, model: Path, remote: Remote, *, may_ask: bool) -> Path | None:
@@ -113,10 +104,15 @@ def _choose(names: Collection[str], model: str) -> str | None:
 
 
 def _of_checkpoint(repository: str, remote: Remote, *, may_ask: bool) -> Path | None:
-    if is_sound(target := _path(repository.replace("/", "--"))):
-        return target
-    if not may_ask:
-        return None
+    if earlier := conversions.earlier_projector(repository):
+        if conversions.should_redo(earlier, repository):
+            with suppress(hub.UnreachableError):
+                return _converted(repository, remote)
+        return earlier.path
+    return _converted(repository, remote) if may_ask else None
+
+
+def _converted(repository: str, remote: Remote) -> Path | None:
     from stretto.weights.convert import has_projector
     from stretto.weights.convert.files import checkpoint_files
 
@@ -130,16 +126,4 @@ def _of_checkpoint(repository: str, remote: Remote, *, may_ask: bool) -> Path | 
     if not any(folder.glob("*processor_config.json")):  # whoever fetched it needed only text
         names = checkpoint_files(hub.list_files(repository, remote))
         folder = hub.download(repository, names, remote)[0].parent
-    _convert(folder, target, repository.partition("/")[2])
-    return target
-
-
-def _path(identity: str) -> Path:
-    return cache_folder() / "projectors" / f"mmproj-{identity}.gguf"
-
-
-def _convert(folder: Path, target: Path, name: str) -> None:
-    from stretto.weights.convert import convert_projector
-
-    make_private(target.parent)
-    convert_projector(folder, target, _TYPES[0], name)
+    return conversions.projector_of_repository(repository, folder)

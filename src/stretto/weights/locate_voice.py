@@ -24,21 +24,24 @@ def voices_among(names: Collection[str]) -> dict[str, str]:
 
 
 def cached_voice(repository: str, name: str) -> Path | None:
+    """The only voice that has been fetched needs no name."""
     for copy in hub.cached_files(repository):
-        if file := voices_among(copy).get(name):
+        voices = voices_among(copy)
+        if file := voices.get(name or _only(voices)):
             return copy[file]
     return None
 
 
 def fetch_voice(repository: str, voices: dict[str, str], name: str, remote: Remote) -> Path:
     """The only voice of a repository needs no name."""
-    if not name and len(voices) == 1:
-        [name] = voices
+    name = name or _only(voices)
     if name not in voices:
         problem = f"has no voice {name}" if name else f"has {len(voices)} voices"
         [near] = get_close_matches(name or "en_US-ljspeech-medium", voices, 1, 0)
         raise ModelError(f"{repository} {problem}; name one, as in {repository}:{near}")
-    return (
-        cached_voice(repository, name)
-        or (hub.download(repository, voice_files(voices[name]), remote)[0])
-    )
+    files = voice_files(voices[name])
+    return cached_voice(repository, name) or hub.download(repository, files, remote)[0]
+
+
+def _only(voices: dict[str, str]) -> str:
+    return next(iter(voices)) if len(voices) == 1 else ""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import httpx2
 
 from stretto.core.errors import ModelError, first_line
+from stretto.weights.cache_paths import download_path
 from stretto.weights.download import download_file
 from stretto.weights.hub import Remote
-from stretto.weights.locate import download_path
 
 _DOCKER_HUB = "registry-1.docker.io"
 _MANIFESTS = (

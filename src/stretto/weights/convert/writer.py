@@ -14,6 +14,7 @@ from gguf import GGUFValueType
 
 from stretto.core.display import progress_bar
 from stretto.core.errors import ModelError
+from stretto.weights import converter_version
 from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 
 # Small, and sensitive or read by ops that take nothing else in llama.cpp.
@@ -29,6 +30,7 @@ def new_gguf(target: Path, architecture: str, kind: str, name: str) -> Iterator[
     writer = gguf.GGUFWriter(partial, architecture)
     writer.add_name(name)
     writer.add_type(kind)
+    writer.add_uint32(converter_version.KEY, converter_version.VERSION)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
