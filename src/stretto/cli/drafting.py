@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 
 def drafting(given: Given) -> DraftSettings:
     """A stage's own keys lie over the flags for its type, and those over the flags for all."""
-    named: list[Named] = given.get("spec_type", [Named(Stage("auto"))])
+    mtp, asked = given.get("mtp", True), given.get("spec_type", ())
+    named: list[Named] = [each for each in asked if mtp or each.stage.type != "draft-mtp"]
+    named = named or [Named(Stage("auto"))]
     common = _of_flags(given, "")
     sizes = replace(common, n_max=None, n_min=None, p_min=None)
     model = given.get("draft_repo") or given.get("draft_model", "")
@@ -39,6 +41,7 @@ def drafting(given: Given) -> DraftSettings:
         static_ngrams=given.get("static_ngrams", ""),
         dynamic_ngrams=given.get("dynamic_ngrams", ""),
         corpus=settings.corpus or given.get("corpus", ""),
+        mtp=mtp,
     )
 
 

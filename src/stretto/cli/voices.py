@@ -29,7 +29,9 @@ def load_voices(
         voices = [*map(_voice_of, own), *(_load(path, settings, running) for path in paths)]
         # A missing extra is named now, and the first caller does not wait for this.
         importlib.import_module("stretto.media.audio.encoding")
-    return Voices(voices, serving_settings(given), settings.parallel)
+    loaded = Voices(voices, serving_settings(given), settings.parallel)
+    running.callback(loaded.close)
+    return loaded
 
 
 def _load(path: Path, settings: EngineSettings, running: ExitStack) -> Voice:
