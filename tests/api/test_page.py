@@ -1,7 +1,8 @@
-"""The page's files and its status route. tests/slow/test_page*.py use it in a browser."""
+"""The page's files and its status route. tests/slow/test_*page.py use it in a browser."""
 
 import re
 import threading
+from hashlib import sha256
 from urllib.parse import urljoin
 
 import pytest
@@ -42,9 +43,18 @@ def test_the_page_reaches_all_its_files_under_a_prefix_and_without_a_key(prefixe
 def test_the_page_may_load_only_from_its_own_server(server):
     rules = server.http.get("/").headers["content-security-policy"].split("; ")
     policy = {name: allowed for name, *allowed in map(str.split, rules)}
-    assert policy["default-src"] == ["'none'"]
-    assert policy["script-src"] == policy["connect-src"] == ["'self'"]
-    assert policy["img-src"] == ["'self'", "data:"]
+    assert policy.pop("img-src") == ["'self'", "data:"]
+    assert policy.pop("media-src") == ["data:"]
+    sources = {name: allowed for name, allowed in policy.items() if name.endswith("-src")}
+    assert sources == {"default-src": ["'self'"], "object-src": ["'none'"]}
+
+
+def test_the_vendored_libraries_are_the_published_files():
+    digests = {file.name: sha256(file.read_bytes()).hexdigest() for file in FOLDER.glob("*/*.js")}
+    assert digests == {
+        "marked.esm.js": "a11b69ef5879d859679ce390dad18a481e57bbb34095d6b4634781add058fad9",
+        "highlight.min.js": "a1806228df2f7af236ad7ef99afddcbd020a496103a62022edf16dc92308d995",
+    }
 
 
 def test_a_browser_asks_whether_a_file_has_changed(server):

@@ -12,10 +12,8 @@ FOLDER = Path(__file__).parents[1] / "web"
 _ASSETS = "/web/"
 # Even if a reply did become markup, it could run nothing and reach no other host.
 _POLICY = (
-    "default-src 'none'",
-    "script-src 'self'",
-    "style-src 'self'",
-    "connect-src 'self'",
+    "default-src 'self'",
+    "object-src 'none'",
     "img-src 'self' data:",
     "media-src data:",
     "base-uri 'none'",

@@ -4,14 +4,16 @@ import { byId } from "./dom.js";
 import { recall, remember } from "./preferences.js";
 
 let asking = null;
+let wasDeclined = false; // after which only sending a message asks again, and polling does not
 
 export async function get(route, query = {}) {
-  return (await call(`${route}?${new URLSearchParams(query)}`)).json();
+  return (await call(address(route, query))).json();
 }
 
 /** Yields the data of each server-sent event. */
-export async function* stream(route, body, signal) {
-  const response = await call(route, { method: "POST", body: JSON.stringify(body), signal });
+export async function* stream(route, query, body, signal) {
+  const options = { method: "POST", body: JSON.stringify(body), signal };
+  const response = await call(address(route, query), options);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const { done, value } = await reader.read().catch(() => ({ done: true }));
@@ -35,12 +37,14 @@ async function call(url, options = {}) {
     throw Object.assign(new Error("The server cannot be reached."), { passing: true });
   });
   if (response.ok) return response;
-  if (response.status === 401 && (await (asking ??= askForKey(key)))) return call(url, options);
+  const mayAsk = response.status === 401 && (!wasDeclined || options.method === "POST");
+  if (mayAsk && (await (asking ??= askForKey(key)))) return call(url, options);
   const body = await response.json().catch(() => null);
   const message = body?.error?.message ?? `The server answered ${response.status}.`;
   throw Object.assign(new Error(message), { passing: response.status === 503 });
 }
 
+const address = (route, query) => `${route}?${new URLSearchParams(query)}`;
 const utf8Bytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
 
 /** Resolves to whether one was given. */
@@ -55,8 +59,8 @@ function askForKey(refused) {
   return new Promise((resolve) => {
     dialog.onclose = () => {
       if (dialog.returnValue) remember("key", field.value.trim());
-      asking = null;
-      resolve(Boolean(dialog.returnValue));
+      [asking, wasDeclined] = [null, !dialog.returnValue];
+      resolve(!wasDeclined);
     };
   });
 }

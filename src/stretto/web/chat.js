@@ -56,7 +56,7 @@ async function continueFrom(index, ...messages) {
   const conversation = current;
   const history = [...conversation.messages.slice(0, index), ...messages];
   const reply = { role: "assistant", content: "" };
-  const run = { conversation, controller: new AbortController(), saved: Date.now() };
+  const run = { conversation, controller: new AbortController(), isSaved: true };
   const isLatest = () => runs.get(conversation.id) === run;
   runs.get(conversation.id)?.controller.abort();
   runs.set(conversation.id, run);
@@ -66,23 +66,25 @@ async function continueFrom(index, ...messages) {
   follows = true;
   draw();
   focusDraft();
+  const saving = setInterval(() => {
+    if (isLatest() && !run.isSaved) store.write(conversation).catch(report);
+    run.isSaved = true;
+  }, SAVE_EVERY_MS);
   try {
     await complete(history, reply, run.controller.signal, (progress) => {
-      run.progress = progress ?? run.progress;
+      Object.assign(run, { progress: progress ?? run.progress, isSaved: false });
       frame ||= requestAnimationFrame(drawRunning);
-      if (!isLatest() || Date.now() - run.saved < SAVE_EVERY_MS) return;
-      run.saved = Date.now();
-      store.write(conversation).catch(report);
     });
   } catch (error) {
     if (run.controller.signal.aborted) reply.ending = "stopped";
     else Object.assign(reply, { ending: "error", error: error.message });
   }
+  clearInterval(saving);
   if (!isLatest()) return;
   await save(conversation);
   if (isLatest()) runs.delete(conversation.id);
   if (conversation === current && !runs.has(current.id)) drawFinished(reply);
-  if (server.isRouter || reply.model !== server.model) lookAtServer();
+  if (server.isRouter || !server.props || reply.model !== server.model) lookAtServer();
 }
 
 function titleOf([first]) {

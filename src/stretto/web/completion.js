@@ -2,7 +2,7 @@
 
 import { stream } from "./api.js";
 import { kindOf } from "./attachments.js";
-import { server } from "./server.js";
+import { loadingModel, server } from "./server.js";
 import { requestFields, systemPrompt } from "./settings.js";
 
 /** Fills in `reply`, and after each chunk calls `onChunk` with the share of the prompt read. */
@@ -17,7 +17,7 @@ export async function complete(history, reply, signal, onChunk) {
     timings_per_token: true, // so that a reply that is stopped has them too
     return_progress: true,
   };
-  for await (const chunk of stream("v1/chat/completions", body, signal)) {
+  for await (const chunk of stream("v1/chat/completions", loadingModel(), body, signal)) {
     absorb(reply, chunk);
     const progress = chunk.prompt_progress;
     onChunk(progress && progress.processed / progress.total);

@@ -1,12 +1,14 @@
-// The box in which the next message is written, and the three ways to attach a file.
+// The box in which the next message is written, and the ways to attach a file.
 
 import { previews, readAttachment } from "./attachments.js";
 import { byId, element, report } from "./dom.js";
+import { startRecording } from "./recorder.js";
 
 const hasKeyboard = matchMedia("(pointer: fine)");
 const form = byId("composer");
 const draft = byId("draft");
 const pending = [];
+let endRecording = null;
 
 export const focusDraft = () => hasKeyboard.matches && draft.focus();
 
@@ -18,8 +20,9 @@ export function showReplying(isReplying) {
 }
 
 export function onMessage(send) {
-  form.onsubmit = (event) => {
+  form.onsubmit = async (event) => {
     event.preventDefault();
+    if (endRecording) await toggleRecording();
     if (byId("send").hidden || !(draft.value.trim() || pending.length)) return;
     send({ role: "user", content: draft.value, attachments: pending.splice(0) });
     draft.value = "";
@@ -56,7 +59,21 @@ async function attach(files) {
   focusDraft();
 }
 
+async function toggleRecording() {
+  const [button, end] = [byId("record"), endRecording];
+  if (button.ariaBusy === "true") return; // the browser may be asking for permission
+  [button.ariaBusy, endRecording] = [true, null];
+  try {
+    if (end) await attach([await end()]);
+    else endRecording = await startRecording();
+  } catch (error) {
+    report(error);
+  }
+  Object.assign(button, { ariaBusy: false, ariaPressed: Boolean(endRecording) });
+}
+
 messageField(draft);
+byId("record").onclick = toggleRecording;
 byId("attach").onclick = () => byId("files").click();
 byId("files").onchange = ({ target }) => {
   attach(target.files);

@@ -1,6 +1,7 @@
 // Markdown as DOM nodes. Only marked's lexer is used: HTML in a reply is shown as text.
 
 import { copyButton, element } from "./dom.js";
+import { coloured } from "./syntax.js";
 import { Lexer } from "./vendor/marked.esm.js";
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
@@ -45,7 +46,7 @@ const KINDS = {
   heading: (token) => wrapped(`h${Math.min(token.depth + 1, 6)}`)(token), // h1 is the page's
   blockquote: wrapped("blockquote"),
   hr: () => element("hr"),
-  code: (token) => codeBlock(token.text, token.lang),
+  code: (token) => codeBlock(token.text, token.lang?.split(/\s/)[0]),
   list: ({ ordered, start, items }) =>
     ordered ? element("ol", { start }, nodes(items)) : element("ul", {}, nodes(items)),
   list_item: wrapped("li"),
@@ -74,13 +75,13 @@ function link({ href, raw }, label) {
   return element("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
-export function codeBlock(text, language = "") {
-  const caption = element("span", {}, language.split(/\s/)[0]);
+export function codeBlock(text, language = "", title = language) {
+  const caption = element("span", {}, title);
   return element(
     "figure",
     { className: "code" },
     element("figcaption", {}, caption, copyButton("Copy code", () => text)),
-    element("pre", {}, element("code", {}, text)),
+    element("pre", {}, element("code", {}, coloured(text, language))),
   );
 }
 

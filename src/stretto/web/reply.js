@@ -48,14 +48,15 @@ function factsOf({ timings, ending }, run) {
     if (!run) return remark ? [remark] : [];
     return [run.progress ? `Reading the prompt, ${number(run.progress * 100)}%` : "Waiting"];
   }
-  const { cache_n, prompt_n, predicted_n, predicted_per_second, draft_n } = timings;
+  const { cache_n, prompt_n, prompt_ms, predicted_n, predicted_per_second, draft_n } = timings;
+  const time = prompt_ms < 1000 ? `${number(prompt_ms)} ms` : `${number(prompt_ms / 1000, 1)} s`;
+  const accepted = number(timings.draft_n_accepted ?? 0);
   return [
     remark,
     predicted_per_second && `${number(predicted_per_second, 1)} tokens/s`,
     counted(predicted_n, "token"),
-    `${number(cache_n)} of ${number(cache_n + prompt_n)} cached`,
-    draft_n ? `${timings.draft_n_accepted} of ${draft_n} drafted accepted` : "0 drafted",
-    `first after ${number(timings.prompt_ms / 1000, 2)} s`,
+    `Prompt: ${number(cache_n)} of ${number(cache_n + prompt_n)} cached, ${time}`,
+    `Drafted: ${draft_n ? `${accepted} of ${number(draft_n)} accepted` : "none"}`,
   ].filter(Boolean);
 }
 
@@ -63,8 +64,8 @@ function factsOf({ timings, ending }, run) {
 function drawCalls(parent, calls) {
   calls.forEach(({ name, arguments: json, result }, index) => {
     const fold = parent.children[index] ?? parent.appendChild(callFold(name));
-    const blocks = [codeBlock(indented(json), "arguments")];
-    if (result !== undefined) blocks.push(codeBlock(result, "result"));
+    const blocks = [codeBlock(indented(json), "json", "arguments")];
+    if (result !== undefined) blocks.push(codeBlock(result, "", "result"));
     fold.lastChild.replaceChildren(...blocks);
   });
 }
@@ -75,8 +76,9 @@ function callFold(name) {
 }
 
 function indented(json) {
+  const exactly = (_, value, { source }) => (source ? JSON.rawJSON(source) : value); // long numbers
   try {
-    return JSON.stringify(JSON.parse(json), null, 2);
+    return JSON.stringify(JSON.parse(json, exactly), null, 2);
   } catch {
     return json;
   }

@@ -14,8 +14,8 @@ const SAMPLERS = {
   frequency_penalty: { label: "Frequency penalty" },
   dry_multiplier: { label: "DRY multiplier", min: 0 },
   xtc_probability: { label: "XTC probability", min: 0, max: 1 },
-  max_tokens: { label: "Most tokens", min: -1, step: 1 },
-  reasoning_budget_tokens: { label: "Reasoning tokens", min: -1, step: 1 },
+  max_tokens: { label: "Max tokens", min: -1, step: 1 },
+  reasoning_budget_tokens: { label: "Reasoning budget", min: -1, step: 1 },
   seed: { label: "Seed", min: -1, step: 1 },
 };
 const RANDOM_SEED = 2 ** 32 - 1;

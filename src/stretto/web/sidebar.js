@@ -1,7 +1,7 @@
 // The list of conversations, with export and import. On a narrow screen it is a drawer.
 
 import { exportAll, importFile } from "./archive.js";
-import { byId, counted, element, iconButton, notify } from "./dom.js";
+import { byId, counted, element, iconButton, notify, report } from "./dom.js";
 import * as store from "./store.js";
 
 const sidebar = byId("sidebar");
@@ -44,6 +44,6 @@ byId("archive").onchange = async ({ target }) => {
   const [file] = target.files;
   target.value = ""; // so that the same file can be chosen again
   closeDrawer();
-  notify(`Imported ${counted(await importFile(file), "new conversation")}.`);
+  await importFile(file).then((added) => notify(`Imported ${counted(added, "new conversation")}.`), report);
   await drawSidebar();
 };

@@ -85,10 +85,10 @@ function cardsOf({ status, counts }, history) {
   return [
     card("Load", `${counts.running}`, `of ${requests.slots} slots busy`, overTime(levels, REQUESTS)),
     card("Speed", number(rates.at(-1)?.written ?? 0), "tokens/s", overTime(rates, WRITTEN)),
-    card("Prompt tokens by tier, a second", share(read - prompts.computed, read), "cached", overTime(rates, TIERS)),
+    card("Prompt tokens/s, by tier", share(read - prompts.computed, read), "cached", overTime(rates, TIERS)),
     card("Cache in memory", share(cache.tokens, cache.capacity), `of ${number(cache.capacity)} tokens`, overTime(levels, MEMORY)),
-    card("Drafted tokens, a second", share(counts.accepted, drafts.tokens), "accepted", overTime(rates, DRAFTS)),
-    card("Acceptance by position", drafts.count ? number(counts.accepted / drafts.count, 1) : "–", "tokens gained a draft", byPosition(drafts)),
+    card("Drafted tokens/s", share(counts.accepted, drafts.tokens), "accepted", overTime(rates, DRAFTS)),
+    card("Acceptance by position", drafts.count ? number(counts.accepted / drafts.count, 1) : "–", "tokens gained per draft", byPosition(drafts)),
   ];
 }
 
