@@ -8,13 +8,14 @@ import hashlib
 import json
 import threading
 from array import array
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from stretto.chat.conversation import Message
+from stretto.chat.message import Message
 from stretto.chat.outline import headers
 from stretto.chat.parts import Meaning
 from stretto.chat.prompts import Prompt
@@ -78,7 +79,8 @@ class ReplyMemory:
             reply = reply[:-1]
         key = _Key(tenant, message, _essence(meaning))
         places = array("i", (at for at, _ in prompt.media))
-        entry = _Entry(header, _digest(fresh, header), array("i", prompt.tokens + reply), places)
+        before = _digests(fresh, [header])[header]
+        entry = _Entry(header, before, array("i", prompt.tokens + reply), places)
         with self._lock:
             self._forget(key, entry.before)
             self._entries.setdefault(key, {})[entry.before] = entry
@@ -88,13 +90,8 @@ class ReplyMemory:
                 self._forget(*next(iter(self._by_use)))
 
     def _spliced(self, fresh: Prompt, messages: Sequence[Message], tenant: str) -> Prompt:
-        for index in reversed(range(len(messages))):
-            if (message := messages[index]).role != "assistant":
-                continue
-            calls = [(call.name, call.arguments) for call in message.tool_calls]
-            meaning = Meaning(message.content, message.reasoning_content, calls)
-            entry = self._recall(_Key(tenant, index, _essence(meaning)), fresh)
-            if entry and (end := self._end_of(messages[index : index + 2], entry, fresh.tokens)):
+        for key, entry in self._recalled(fresh, messages, tenant):
+            if end := self._end_of(messages[key.message : key.message + 2], entry, fresh.tokens):
                 earlier, later = fresh.media[: len(entry.places)], fresh.media[len(entry.places) :]
                 if any(at < end for at, _ in later):  # the client has added one to the reply
                     continue
@@ -103,14 +100,28 @@ class ReplyMemory:
                 return Prompt(rest.tokens, (*moved, *rest.media))
         return fresh
 
-    def _recall(self, key: _Key, fresh: Prompt) -> _Entry | None:
+    def _recalled(
+        self, fresh: Prompt, messages: Sequence[Message], tenant: str
+    ) -> Iterator[tuple[_Key, _Entry]]:
+        """The replies that are known with all that comes before them, latest first."""
+        keys = [
+            _Key(tenant, index, _essence(_meaning(message)))
+            for index, message in enumerate(messages)
+            if message.role == "assistant"
+        ]
         with self._lock:
-            entries = self._entries.get(key, {})
-            for header in {entry.header for entry in entries.values()}:
-                if entry := entries.get(_digest(fresh, header)):
-                    self._by_use.move_to_end((key, entry.before))
-                    return entry
-        return None
+            places = {key: {e.header for e in self._entries.get(key, {}).values()} for key in keys}
+        digests = _digests(fresh, set().union(*places.values()))
+        for key in reversed(keys):
+            for header in places[key]:
+                if entry := self._use(key, digests[header]):
+                    yield key, entry
+
+    def _use(self, key: _Key, before: bytes) -> _Entry | None:
+        with self._lock:
+            if entry := self._entries.get(key, {}).get(before):
+                self._by_use.move_to_end((key, before))
+            return entry
 
     def _end_of(self, messages: Sequence[Message], entry: _Entry, fresh: list[int]) -> int | None:
         """Where the first ends in the prompt, unless the template shows less of it, or more."""
@@ -139,6 +150,11 @@ def _is_shown(message: Message, shown: str) -> bool:
     return any(text in shown for text in map(str.strip, texts) if text)
 
 
+def _meaning(message: Message) -> Meaning:
+    calls = [(call.name, call.arguments) for call in message.tool_calls]
+    return Meaning(message.content, message.reasoning_content, calls)
+
+
 def _essence(meaning: Meaning) -> bytes:
     """The same whatever the order of keys, the escapes, and the space around things."""
     try:
@@ -159,10 +175,14 @@ def _number(text: str) -> float:
     return int(value) if (value := float(text)).is_integer() else value
 
 
-def _digest(prompt: Prompt, end: int) -> bytes:
-    """Two pictures of one size have the same tokens."""
-    digest = hashlib.sha256(array("i", prompt.tokens[:end]))
-    for at, run in prompt.media:
-        if at < end:
-            digest.update(b"%d%b" % (at, run.tile.digest))
-    return digest.digest()
+def _digests(prompt: Prompt, ends: Iterable[int]) -> dict[int, bytes]:
+    """Of the prompt up to each end, in one pass. Two pictures of one size have the same tokens."""
+    tokens, pixels, media = hashlib.sha256(), hashlib.sha256(), deque(prompt.media)
+    found = {}
+    for start, end in pairwise([0, *sorted(ends)]):
+        tokens.update(array("i", prompt.tokens[start:end]))
+        while media and media[0][0] < end:
+            at, run = media.popleft()
+            pixels.update(b"%d%b" % (at, run.tile.digest))
+        found[end] = tokens.digest() + pixels.digest()
+    return found
