@@ -16,7 +16,7 @@ from support.chat import assistant, call, result, system, user
 from support.engines import ChatOptions, ask, running
 
 from stretto.api import bodies
-from stretto.chat import media_reader
+from stretto.chat import media_cache, media_reader
 from stretto.chat.media_reader import Sender, WouldWaitError
 from stretto.chat.parts import Meaning
 from stretto.chat.reply_memory import ReplyMemory
@@ -167,7 +167,7 @@ def test_an_image_is_decoded_once_for_each_tenant(service, monkeypatch):
         turn_of(service, question, sender=sender)
     assert spy.call_count == 2
 
-    monkeypatch.setattr(media_reader, "_MOST_BYTES", 40_000)
+    monkeypatch.setattr(media_cache, "_MOST_BYTES", 40_000)
     for seed in 51, 52, 53, 54, 50:
         turn_of(service, user([image(seed)]), sender=Sender("a"))
     assert spy.call_count == 7

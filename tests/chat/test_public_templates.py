@@ -17,6 +17,7 @@ from support.template_digests import (
 )
 
 from stretto.chat.habits import Habits
+from stretto.weights.tokenizer import any_of
 
 pytestmark = pytest.mark.skipif(not TEMPLATES.exists(), reason="needs the shared templates")
 
@@ -109,7 +110,7 @@ def test_rendered_calls_parse_back_and_fit_the_grammar(name, tags_are_control):
 
 @pytest.mark.parametrize("name", USABLE)
 def test_only_the_listed_templates_have_no_format_of_their_own(name):
-    habits = Habits(chatter(name).chat.template, with_tools=True)
+    habits = Habits(chatter(name).chat.template, any_of([]), with_tools=True)
     assert (habits.call_format is not None) == (name in COVERED)
 
 

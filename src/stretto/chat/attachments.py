@@ -27,13 +27,16 @@ class Prepared(NamedTuple):
     placeholder: str  # the text of the token at each position of its runs
 
 
+Outcome = Prepared | RequestError
+
+
 @dataclass(eq=False)
 class Attachment:
     type: str  # as the part calls itself; empty if only its bytes can tell
     source: Any = field(repr=False)  # text; from the library also a path, bytes or a PIL image
     place: str  # in its message; or in the body, if it is a Place
     # Truncation renders a conversation many times, which must not fetch it as often.
-    outcome: Prepared | RequestError | None = field(default=None, repr=False)
+    outcome: Outcome | None = field(default=None, repr=False)
 
     @property
     def kind(self) -> str:

@@ -1,19 +1,25 @@
 """What a template accepts and shows, found by rendering small conversations with it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from stretto.chat.parts import Arguments, Call
-from stretto.chat.replies.formats import CALL_FORMATS, JSON_IN_TAGS, CallFormat, to_json
+from stretto.chat.replies.formats import (
+    CALL_FORMATS,
+    JSON_IN_TAGS,
+    REPLY_STYLES,
+    CallFormat,
+    ReplyStyle,
+    to_json,
+)
 from stretto.chat.replies.parser import Expected, ReplyParser
 from stretto.chat.replies.values import json_object
 from stretto.chat.template import ChatTemplate
 from stretto.core.errors import StrettoError
-from stretto.weights.tokenizer import any_of
 
 Entry = dict[str, Any]  # a message, as a template takes it
 
@@ -69,11 +75,16 @@ class Habits:
     """Each is found when a conversation first needs it, since a template may be slow."""
 
     def __init__(
-        self, template: ChatTemplate, marks: Iterable[str] = (), *, with_tools: bool
+        self, template: ChatTemplate, marks: re.Pattern[str], *, with_tools: bool = False
     ) -> None:
-        """`marks` are what the family's templates print for a medium."""
-        self.template, self._with_tools, self.marks = template, with_tools, any_of(marks)
+        """`marks` finds what the family's templates print for a medium."""
+        self.template, self._with_tools, self.marks = template, with_tools, marks
         self._media_parts: dict[tuple[str, str], MediaPart | None] = {}
+
+    @cached_property
+    def style(self) -> ReplyStyle | None:
+        source = self.template.source
+        return next((style for sign, style in REPLY_STYLES.items() if sign in source), None)
 
     @cached_property
     def wants_parts(self) -> bool:

@@ -13,7 +13,7 @@ from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
 from stretto.chat.habits import Entry, Habits, with_parts
-from stretto.chat.replies.formats import ReplyStyle, to_json
+from stretto.chat.replies.formats import to_json
 
 NO_RESULT = "The call was not answered."
 _MOST_ROLES = 16  # each costs a rendering
@@ -38,14 +38,12 @@ class Said:
     name: str = ""
 
 
-def repaired(
-    messages: list[Said], habits: Habits, style: ReplyStyle | None, *, opens_reply: bool
-) -> list[Entry]:
+def repaired(messages: list[Said], habits: Habits, *, opens_reply: bool) -> list[Entry]:
     said = list(_paired(messages, leaves_last_open=not opens_reply))
     said = list(_with_calls_shown(said, habits))
     said = _with_roles_shown(said, habits)
     said = list(_in_turns(said, habits))
-    entries = [_entry(message, habits, style) for message in said]
+    entries = [_entry(message, habits) for message in said]
     return list(map(with_parts, entries)) if habits.wants_parts else entries
 
 
@@ -199,9 +197,9 @@ def _in_turns(messages: list[Said], habits: Habits) -> Iterator[Said]:
         yield Said("user", "")
 
 
-def _entry(message: Said, habits: Habits, style: ReplyStyle | None) -> Entry:
+def _entry(message: Said, habits: Habits) -> Entry:
     entry: Entry = {"role": message.role, "content": message.content}
-    if message.reasoning and style and style.stays_in_content:
+    if message.reasoning and (style := habits.style) and style.stays_in_content:
         entry["content"] = style.start + message.reasoning + style.end + message.content
     elif message.reasoning:
         entry["reasoning_content"] = entry["thinking"] = message.reasoning

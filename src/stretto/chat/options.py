@@ -20,7 +20,7 @@ def _clamp(low: float, high: float) -> Callable[[float], float]:
     return lambda value: min(max(value, low), high)
 
 
-def _listed(given: Any) -> Any:
+def _one_or_many(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
@@ -36,9 +36,8 @@ Share = Annotated[float, AfterValidator(_clamp(0.0, 1.0))]
 Heat = Annotated[float, AfterValidator(_clamp(0.0, 1e30))]
 LoraScales = Annotated[list[LoraScale], Field(fail_fast=True)]
 Phrase = Annotated[Text, Field(max_length=4096)]
-Phrases = Annotated[list[Phrase], Field(max_length=256), BeforeValidator(_listed)]
-Stops = Phrases
-ManyPhrases = Annotated[list[Phrase], Field(max_length=20_000), BeforeValidator(_listed)]
+Phrases = Annotated[list[Phrase], Field(max_length=256), BeforeValidator(_one_or_many)]
+ManyPhrases = Annotated[list[Phrase], Field(max_length=20_000), BeforeValidator(_one_or_many)]
 Rules = Annotated[list[Annotated[Text, Field(max_length=80)]], Field(max_length=64)]
 
 
@@ -54,7 +53,7 @@ class Options(Fields):
     n_predict: Limit | None = None
     max_completion_tokens: Limit | None = None
     max_tokens: Limit | None = None
-    stop: Stops = Field(default_factory=list)
+    stop: Phrases = Field(default_factory=list)
     n_indent: Count = 0
     t_max_predict_ms: Annotated[float, Field(le=1e15)] = -1
     n_probs: Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from stretto.chat.conversation import Message
+from stretto.chat.message import Message
 from stretto.chat.outline import token_ranges
 from stretto.core.media import Placed
 from stretto.core.text import well_formed
@@ -32,7 +32,7 @@ class _Text(NamedTuple):
     is_certain: bool = True  # or else the span may be a copy of it, as in a call's arguments
 
 
-class Reader:
+class Passages:
     def __init__(self, tokenizer: Tokenizer, tokens: list[int]) -> None:
         self._tokenizer, self._tokens = tokenizer, tokens
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from stretto.chat.attachments import Prepared
 from stretto.chat.disguise import Disguise
 from stretto.core.errors import ContextExceededError, RequestError
+from stretto.core.fields import as_list
 from stretto.core.media import Placed, Run
 from stretto.core.text import well_formed
 from stretto.engine.model import Model
@@ -53,7 +54,7 @@ class Prompts:
 
     def to_embed(self, field: str, content: Any, limit: int | None = None) -> list[int]:
         """Like a raw prompt, but closed with EOS or SEP if the model wants that."""
-        if any(map(_holds_media, content if isinstance(content, list) else [content])):
+        if any(map(_holds_media, as_list(content))):
             raise RequestError(field, "only text can be embedded, not images, video or audio")
         frame, is_text = self._tokenizer.with_special, isinstance(content, str)
         if limit and is_text:
@@ -70,7 +71,7 @@ class Prompts:
 
     def tokenize(self, field: str, content: Any, *, parse_control: bool = True) -> list[int]:
         tokens: list[int] = []
-        for part in content if isinstance(content, list) else [content]:
+        for part in as_list(content):
             if isinstance(part, str):
                 tokens += self._tokenizer.encode(well_formed(part), parse_control=parse_control)
             elif type(part) is int:
@@ -130,7 +131,7 @@ class Prompts:
     def _framed(
         self, field: str, content: Any, frame: Callable[[list[int]], list[int]]
     ) -> list[int]:
-        parts = content if isinstance(content, list) else [content]
+        parts = as_list(content)
         self.check_length(sum(len(part) for part in parts if isinstance(part, str)))
         tokens = self.tokenize(field, content)
         return frame(tokens) if parts and isinstance(parts[0], str) else tokens

@@ -10,7 +10,7 @@ from stretto.chat.conversation import Conversation
 from stretto.chat.media_reader import MediaReader
 from stretto.chat.options import Options
 from stretto.chat.outline import outline
-from stretto.chat.passages import Reader
+from stretto.chat.passages import Passages
 from stretto.chat.prompts import Prompts
 from stretto.chat.reply_memory import ReplyMemory
 from stretto.chat.requests import Requests
@@ -83,7 +83,7 @@ class Service:
         tokenizer, compressor = self.model.tokenizer, self.engine.compressor
         found = outline(tokenizer, prompt, [message.last_text for message in messages], media)
         if compressor or self.model.paging:
-            found = Reader(tokenizer, prompt).completed(found, messages, media, opening)
+            found = Passages(tokenizer, prompt).completed(found, messages, media, opening)
         request = replace(request, outline=found)
         request = replace(request, compression=compressor.plan(request) if compressor else None)
         self.engine.check_fit(request)

@@ -1,45 +1,38 @@
 """A conversation, to all that its next turn needs: a prompt, constraints and a parser."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any
 
 from stretto.chat.abilities import template_abilities
-from stretto.chat.attachments import MEDIA_MARKER, Attachment, Prepared
-from stretto.chat.conversation import Conversation, Function, Message, PastCall, separator_of
+from stretto.chat.attachments import MEDIA_MARKER
+from stretto.chat.conversation import Conversation
 from stretto.chat.enclosures import Enclosures
-from stretto.chat.habits import Habits, PlainHabits
-from stretto.chat.history import Invocation, Said, merged, repaired
-from stretto.chat.media_reader import ANYONE, Item, MediaReader, Sender, limitation, refusal
+from stretto.chat.habits import Habits
+from stretto.chat.history import Said, merged
+from stretto.chat.media_reader import ANYONE, MediaReader, Sender
+from stretto.chat.message_reader import MessageReader
 from stretto.chat.named_templates import template_source
 from stretto.chat.parts import Meaning
 from stretto.chat.prefill import opened
 from stretto.chat.prompts import Prompt, Prompts
-from stretto.chat.replies.formats import REPLY_STYLES, CallFormat, ReplyStyle, to_json
+from stretto.chat.rendering import rendered
+from stretto.chat.replies.formats import CallFormat, ReplyStyle
 from stretto.chat.replies.grammar import reply_grammar
-from stretto.chat.replies.json_reader import DEEPEST
 from stretto.chat.replies.parser import Expected, ReplyParser
-from stretto.chat.replies.values import is_json, json_object
+from stretto.chat.replies.values import is_json
 from stretto.chat.template import CHATML, ChatTemplate
 from stretto.core.constraints import Grammar, Reasoning
-from stretto.core.errors import ContextExceededError, RequestError
+from stretto.core.errors import RequestError
 from stretto.core.media import Placed
 from stretto.core.serving import ChatSettings, ReasoningFormat
 from stretto.engine.model import Model
+from stretto.weights.tokenizer import any_of
 
 _NOTHING = Said("assistant", "")
 _DEEPEST_SCHEMA = 128
-_ROLES = {"developer": "system", "function": "tool"}
-_TOOL_GUIDE = """\
-You can call these tools, each of which is described in JSON:
-
-{tools}
-
-To call a tool, end your reply in this form, and you will be given the result:
-
-{example}"""
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ class Chat:
         settings: ChatSettings,
         media: MediaReader | None = None,
     ) -> None:
-        self._media = media
+        self._reader = MessageReader(prompts.disguise, media)
         self._prompts, self._settings, self._tokenizer = prompts, settings, model.tokenizer
         ends = self._tokenizer.bos, self._tokenizer.eos
         bos, eos = ("" if token is None else self._tokenizer.decode([token]) for token in ends)
@@ -85,8 +78,9 @@ class Chat:
         self.template = for_tools = ChatTemplate(source, bos, eos, settings.template_date)
         if self.tool_template_source:
             for_tools = ChatTemplate(self.tool_template_source, bos, eos, settings.template_date)
-        self._habits = Habits(self.template, prompts.marks, with_tools=False)
-        self._tool_habits = Habits(for_tools, prompts.marks, with_tools=True)
+        marks = any_of(prompts.marks)
+        self._habits = Habits(self.template, marks)
+        self._tool_habits = Habits(for_tools, marks, with_tools=True)
 
     @cached_property
     def abilities(self) -> dict[str, bool]:
@@ -99,21 +93,19 @@ class Chat:
         return self._tool_habits.calls.name
 
     def turn(self, conversation: Conversation, sender: Sender = ANYONE) -> Turn:
-        self._prompts.check_count(sum(len(m.tool_calls) or 1 for m in conversation.messages))
-        self._prompts.check_length(_characters(conversation))
-        _check(conversation)
+        self._check(conversation)
         functions, choice = conversation.declared_functions(), conversation.choice()
         schema = conversation.answer_schema()
-        self._read_media(conversation.messages, sender)
+        self._reader.read_media(conversation.messages, sender)
         habits = self._tool_habits if functions else self._habits
-        style = reply_style(habits.template.source)
+        style = habits.style
         uses_tools = functions or any(m.role == "tool" for m in conversation.messages)
         tags = self._tags(style, habits.calls if uses_tools else None)
 
         # Where reasoning is a message of its own, its tags could forge other messages.
         spared = () if style and style.resume else tags
         enclosures = Enclosures()
-        messages = [self._said(message, spared, enclosures) for message in conversation.messages]
+        messages = [self._reader.said(each, spared, enclosures) for each in conversation.messages]
         begun = self._take_beginning(messages, conversation)
         if schema is not None and not choice.is_required:  # the schema holds from the start
             begun = replace(begun, content="")
@@ -122,8 +114,9 @@ class Chat:
         )
         variables = self._variables(conversation) | {"add_generation_prompt": opens_reply}
         thinks = variables.get("enable_thinking") is not False
+        tools = self._prompts.disguise.hide([function.declaration for function in functions])
         opening = opened(
-            self._render(messages, functions, variables, habits, enclosures),
+            rendered(messages, tools, variables, habits, enclosures),
             begun,
             style if opens_reply else None,
             thinks=thinks,
@@ -164,39 +157,17 @@ class Chat:
             media=prompt.media,
         )
 
-    def _read_media(self, messages: list[Message], sender: Sender) -> None:
-        """What a user has just sent may be refused. In history, that would end the conversation."""
-        items, newest = [], _just_sent(messages)
-        for index, message in enumerate(messages):
-            for attachment in message.attachments:
-                item = Item(attachment, attachment.place_in(index), is_required=index == newest)
-                if self._media and attachment.kind in self._media.kinds:
-                    items.append(item)
-                elif item.is_required:
-                    raise refusal(self._media, attachment, item.place)
-        if self._media:
-            self._media.read(items, sender)
-
-    def _content(self, message: Message, tags: Collection[str], enclosures: Enclosures) -> str:
-        """Nothing comes between a medium and its neighbours, as in the family's own template."""
-        pieces = [p if isinstance(p, str) else self._seen(p) for p in message.parts]
-        shown: list[str] = []
-        for is_text, run in groupby(pieces or [message.content], lambda p: isinstance(p, str)):
-            if is_text:
-                text = separator_of(message.role).join(map(str, run))
-                shown.append(self._prompts.disguise.hide(text, tags))
-            else:
-                shown += (enclosures.sentinel(each) for each in run if isinstance(each, Prepared))
-        return "".join(shown)
-
-    def _seen(self, attachment: Attachment) -> Prepared | str:
-        """The medium, or a note in its place."""
-        match outcome := attachment.outcome:
-            case Prepared():
-                return outcome
-            case ContextExceededError():
-                return f"[{attachment.kind} omitted: it is too large for the context]"
-        return f"[{attachment.kind} omitted: {outcome or limitation(self._media)}]"
+    def _check(self, conversation: Conversation) -> None:
+        self._prompts.check_count(sum(len(m.tool_calls) or 1 for m in conversation.messages))
+        self._prompts.check_length(_characters(conversation))
+        for field, value in (
+            ("chat_template_kwargs", conversation.chat_template_kwargs),
+            ("response_format", conversation.response_format),
+            ("tools", [function.parameters for function in conversation.declared_functions()]),
+        ):
+            if not is_json(value, _DEEPEST_SCHEMA):
+                problem = f"expected JSON that nests at most {_DEEPEST_SCHEMA} deep"
+                raise RequestError(field, problem)
 
     def _tags(self, style: ReplyStyle | None, calls: CallFormat | None) -> dict[str, int]:
         """The control tokens in the tags of reasoning and calls."""
@@ -205,20 +176,6 @@ class Chat:
         tokens, ends = self._tokenizer.control_tokens, self._tokenizer.end_tokens
         found = self._tokenizer.control_pattern.findall(text)
         return {tag: tokens[tag] for tag in found if tokens[tag] not in ends}
-
-    def _said(self, message: Message, tags: Collection[str], enclosures: Enclosures) -> Said:
-        hide = self._prompts.disguise.hide
-        role = _ROLES.get(message.role, message.role)
-        if role != "assistant":
-            call_id, name = hide([message.tool_call_id, message.name])
-            return Said(role, self._content(message, (), enclosures), call_id=call_id, name=name)
-        calls = [
-            Invocation(*hide([call.id, call.name or "unknown", _arguments(call)]))
-            for call in message.tool_calls
-        ]
-        content = self._content(message, tags, enclosures)
-        reasoning = hide(message.reasoning_content, tags)
-        return Said(role, content, reasoning, calls, name=hide(message.name))
 
     def _take_beginning(self, messages: list[Said], conversation: Conversation) -> Said:
         """Trailing assistant messages are the beginning of the reply, unless they made calls."""
@@ -250,40 +207,6 @@ class Chat:
         hidden: dict[str, Any] = self._prompts.disguise.hide(variables)
         return hidden
 
-    def _render(
-        self,
-        messages: list[Said],
-        functions: list[Function],
-        variables: dict[str, Any],
-        habits: Habits,
-        enclosures: Enclosures,
-    ) -> str:
-        tools = self._prompts.disguise.hide([function.declaration for function in functions])
-        style, opens_reply = reply_style(habits.template.source), variables["add_generation_prompt"]
-
-        def render(habits: Habits, guide: bool) -> str:
-            said = _with_guide(messages, tools, habits.calls) if tools and guide else messages
-            entries = repaired(said, habits, style, opens_reply=opens_reply)
-            listed = {"tools": tools} if tools and not guide else {}
-            return enclosures.rendered(
-                entries,
-                habits,
-                lambda given: habits.template.render(variables | listed | {"messages": given}),
-            )
-
-        try:
-            return render(habits, guide=not (tools and habits.lists_tools))
-        except RequestError as first_error:
-            # No probe foresees all: templates trip over schemas, and rare orders of roles.
-            plain = PlainHabits(habits.template, self._prompts.marks, with_tools=False)
-            for fallback, guide in ((habits, True), (plain, False), (plain, True)):
-                try:
-                    if guide or (tools and habits.lists_tools):
-                        return render(fallback, guide)
-                except RequestError:
-                    continue
-            raise first_error from None
-
     def _is_parallel(self, conversation: Conversation, *, is_named: bool) -> bool:
         if conversation.parallel_tool_calls is not None:
             return conversation.parallel_tool_calls
@@ -306,32 +229,6 @@ class Chat:
         return Reasoning(style.start, (style.end,), is_open, budget if thinks else 0, message)
 
 
-def reply_style(source: str) -> ReplyStyle | None:
-    return next((style for sign, style in REPLY_STYLES.items() if sign in source), None)
-
-
-def _check(conversation: Conversation) -> None:
-    for field, value in (
-        ("chat_template_kwargs", conversation.chat_template_kwargs),
-        ("response_format", conversation.response_format),
-        ("tools", [function.parameters for function in conversation.declared_functions()]),
-    ):
-        if not is_json(value, _DEEPEST_SCHEMA):
-            raise RequestError(field, f"expected JSON that nests at most {_DEEPEST_SCHEMA} deep")
-
-
-def _just_sent(messages: list[Message]) -> int | None:
-    """The message that a user can still change."""
-    last = len(messages) - 1
-    while last > 0 and messages[last].role == "assistant" and not messages[last].tool_calls:
-        last -= 1
-    turn = list(takewhile(lambda at: messages[at].role != "assistant", range(last, -1, -1)))
-    index = next((at for at in turn if messages[at].role == "user"), None)
-    if index is None or any(messages[at].role in ("tool", "function") for at in turn if at < index):
-        return None  # agents attach what a tool has read to a user message
-    return index
-
-
 def _characters(conversation: Conversation) -> int:
     values: list[Any] = [function.declaration for function in conversation.declared_functions()]
     for message in conversation.messages:
@@ -347,25 +244,3 @@ def _characters(conversation: Conversation) -> int:
         else:
             count += len(value) if isinstance(value, str) else 1
     return count
-
-
-def _arguments(call: PastCall) -> dict[str, Any]:
-    """What is not an object is shown inside one, so that the model sees its mistake."""
-    given = call.arguments
-    if not is_json(given, DEEPEST):
-        return {}
-    if isinstance(given, str) and (parsed := json_object(given)) is not None:
-        return parsed
-    if isinstance(given, dict):
-        return given
-    return {} if given in (None, "") else {"arguments": given}
-
-
-def _with_guide(messages: list[Said], tools: list[Any], form: CallFormat) -> list[Said]:
-    """For a template that does not list tools, the system message does."""
-    guide = _TOOL_GUIDE.format(
-        tools="\n".join(to_json(tool["function"]) for tool in tools),
-        example=form.spell([("tool_name", {"parameter_name": "value"})]),
-    )
-    count = sum(1 for _ in takewhile(lambda message: message.role == "system", messages))
-    return [*messages[:count], Said("system", guide), *messages[count:]]

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 from stretto.api.conversing import ChatBody, text_part
 from stretto.api.wire import Json
 from stretto.chat.attachments import placed
-from stretto.chat.options import Stops
+from stretto.chat.options import Phrases
 from stretto.core.errors import RequestError
-from stretto.core.fields import Fields
+from stretto.core.fields import Fields, as_list
 
 _USUAL_LIMIT = 4096
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -43,7 +43,7 @@ class _OutputConfig(Fields):
 class _Body(Fields):
     messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
     system: str | list[Any] = ""
-    stop_sequences: Stops | None = None
+    stop_sequences: Phrases | None = None
     tools: Annotated[list[Json], Field(fail_fast=True)] = Field(default_factory=list)
     tool_choice: _ToolChoice = Field(default_factory=_ToolChoice)
     thinking: _Thinking | None = None
@@ -124,10 +124,9 @@ def _messages(message: _Message, place: str) -> Iterator[Json]:
 
 def _result(block: Json, place: str) -> Json:
     content = "" if block.get("content") is None else block["content"]
-    given = content if isinstance(content, list) else [content]
     parts = [
         part
-        for index, each in enumerate(given)
+        for index, each in enumerate(as_list(content))
         for part in _block(each, f"{place}[{index}]") or [text_part(each)]
     ]
     texts = (part.get("text", "").lower() for part in parts)

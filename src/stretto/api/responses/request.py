@@ -12,7 +12,7 @@ from stretto.api.wire import Json
 from stretto.chat.attachments import placed
 from stretto.chat.options import Limit
 from stretto.core.errors import NotFoundError, RequestError
-from stretto.core.fields import Fields
+from stretto.core.fields import Fields, as_list
 
 _CALLS = ("function_call", "custom_tool_call")
 
@@ -129,7 +129,7 @@ def _messages(items: list[Any], places: dict[int, str]) -> list[Json]:
 
 def _parts(content: Any, place: str = "") -> list[Json]:
     parts: list[Json] = []
-    for index, part in enumerate(content if isinstance(content, list) else [content]):
+    for index, part in enumerate(as_list(content)):
         match part:
             case {"type": str(kind), "text": str(text)} if kind.endswith("text"):
                 parts.append(text_part(text))

@@ -18,7 +18,6 @@ _MOST_MEMBERS = 64  # a rule's parameter has one bit for each
 _MOST_RULES = 2000  # for one tool; references can multiply a small schema without end
 _DEEPEST = 8
 _LONGEST_COUNTED = 1000
-_DEFINITIONS = ("$defs", "definitions")
 _NOTES = ("description", "title", "default", "examples")
 _SCALARS = ("string", "number", "integer", "boolean", "null")
 # What only llguidance's own rule for a schema enforces
@@ -50,6 +49,10 @@ def arguments_rule(lark: Lark, form: CallFormat, schema: Schema, *, is_brief: bo
 def _json(lark: Lark, schema: Schema, fallback: Schema) -> str:
     rule = json_rule(schema)
     return lark.rule(rule if compiles(f"start: {rule}") else json_rule(fallback))
+
+
+def _definitions(root: Schema) -> Schema:
+    return {key: root[key] for key in ("$defs", "definitions") if key in root}
 
 
 def _keys(schema: Schema) -> tuple[list[str], int, bool]:
@@ -129,7 +132,6 @@ class _JsonRules:
 
     def __init__(self, lark: Lark, root: Schema) -> None:
         self._lark, self._root, self._rules_left = lark, root, _MOST_RULES
-        self._definitions = {key: root[key] for key in _DEFINITIONS if key in root}
 
     def arguments(self) -> str:
         """Nothing if there is no order to free, or if only llguidance can enforce the schema."""
@@ -151,7 +153,7 @@ class _JsonRules:
             return rule
         # Without their notes, most values share a few rules.
         bare = {key: value for key, value in schema.items() if key not in _NOTES}
-        bare |= self._definitions if '"$ref"' in to_json(bare) else {}
+        bare |= _definitions(self._root) if '"$ref"' in to_json(bare) else {}
         kinds = dict.fromkeys(branch["type"] for branch in schemas.branches(schema, self._root))
         return _json(self._lark, bare, {"type": list(kinds)})
 
@@ -283,12 +285,11 @@ class _TaggedRules:
             head = lark.shape(opening, key=name, is_string='"true"')
             yield lark.rule(head), self._body(strings if "$is_string" in opening else branches)
         if others and ("$is_string" in opening or is_listed):
-            definitions = {key: self._root[key] for key in _DEFINITIONS if key in self._root}
             loose = {"type": list(dict.fromkeys(branch["type"] for branch in others))}
             if not (
                 value := self._json.container(others[0] if len(others) == 1 else {"anyOf": others})
             ):
-                value = _json(lark, {"anyOf": others, **definitions}, loose)
+                value = _json(lark, {"anyOf": others, **_definitions(self._root)}, loose)
             if "boolean" in loose["type"]:  # as some templates write them
                 value = f'({value} | "True" | "False")'
             values.append(f"{lark.literal(padding)} {value} {lark.literal(padding + closing)}")

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from stretto.chat.replies.shapes import atoms
 from stretto.core.text import well_formed
 from stretto.sampling.grammar import MOST_CHARACTERS
 from stretto.sampling.schema import JSON_SPACE, with_prepared_schemas
+from stretto.weights.tokenizer import any_of
 
 SHORT_SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes it for ever
 _NOTATION = {" ": "SPACE?", "«": "(", "»": ")?", "$id": "/[A-Za-z0-9]{1,32}/"}
@@ -55,8 +55,7 @@ class Lark:
     def __init__(self, control_tokens: Mapping[str, int]) -> None:
         """The control tokens are those that the grammar's fixed texts hold."""
         self._control_tokens = control_tokens
-        texts = sorted(control_tokens, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, texts)) or '(?!)'})")
+        self._control = any_of(control_tokens)
         self._lines = [f"SPACE: /{SHORT_SPACE}/", f"GAP: /{JSON_SPACE}/"]
         self._names: dict[tuple[str, str], str] = {}
         self._terminals: dict[str, str] = {}

@@ -34,11 +34,11 @@ def _variants(schema: Any, root: Schema, visits: Iterator[int]) -> list[Schema]:
     schema = resolved(schema, root)
 
     def of_any(parts: Any) -> list[Schema]:
-        return [each for part in _listed(parts) for each in _variants(part, root, visits)]
+        return [each for part in _first_parts(parts) for each in _variants(part, root, visits)]
 
     found = [{key: value for key, value in schema.items() if key not in _PARTS}]
     groups = [schema.get("anyOf"), schema.get("oneOf")]
-    for group in groups + [[part] for part in _listed(schema.get("allOf"))]:
+    for group in groups + [[part] for part in _first_parts(schema.get("allOf"))]:
         if options := of_any(group):
             if len(found) * len(options) > _MOST_VARIANTS:
                 options = [_either(options)]
@@ -86,5 +86,5 @@ def _with_optional(schema: Schema, other: Schema) -> Schema:
     return schema | {"properties": own | added} if added else schema
 
 
-def _listed(given: Any) -> list[Any]:
+def _first_parts(given: Any) -> list[Any]:
     return given[:_MOST_PARTS] if isinstance(given, list) else []

@@ -17,6 +17,7 @@ from stretto.chat.replies.json_reader import BLANK, JsonReader
 from stretto.chat.replies.scanner import AHEAD, Reading, Scanner
 from stretto.chat.replies.shapes import SPACE
 from stretto.chat.replies.values import json_object, python_value
+from stretto.core.fields import as_list
 
 _TAGGED = (
     *(formats.QWEN_XML, formats.FUNCTION_XML, formats.FUNCTION_JSON),
@@ -126,7 +127,7 @@ class Recovery:
             if not (yield from JsonReader(scanner, pieces.append).read()):
                 return False
             value = json.loads("".join(pieces))
-            calls = list(map(self._as_call, value if isinstance(value, list) else [value]))
+            calls = list(map(self._as_call, as_list(value)))
             if may_be_arguments and calls == [None]:
                 calls = [self._as_arguments(value)]
         else:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-JSON_TYPES = frozenset(("string", "number", "boolean", "null", "array", "object"))
+from stretto.core.fields import as_list
+
+_JSON_TYPES = ["array", "boolean", "null", "number", "object", "string"]
 _TYPE_NAMES = {str: "string", bool: "boolean", type(None): "null", list: "array", dict: "object"}
 _MOST_REFERENCES = 16
 _MOST_BRANCHES = 64
@@ -80,7 +82,4 @@ def is_closed(schema: Schema) -> bool:
 
 def _declared_types(schema: Schema) -> list[str]:
     given = schema.get("type", "object" if "properties" in schema else None)
-    listed = given if isinstance(given, list) else [given]
-    return [kind for kind in (*sorted(JSON_TYPES), "integer") if kind in listed] or sorted(
-        JSON_TYPES
-    )
+    return [kind for kind in (*_JSON_TYPES, "integer") if kind in as_list(given)] or _JSON_TYPES
