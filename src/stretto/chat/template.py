@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -59,7 +60,9 @@ class ChatTemplate:
         )
         environment.filters |= {"tojson": _to_json, "from_json": json.loads}
         try:
-            return environment.from_string(self.source, {"raise_exception": _raise})
+            tree = environment.parse(self.source)
+            _end_finished_searches(tree)
+            return environment.from_string(tree, {"raise_exception": _raise})
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ModelError(
                 f"the model's chat template is broken ({first_line(error)}); use /completion"
@@ -71,9 +74,34 @@ class _GenerationTag(Extension):
 
     tags = {"generation"}  # noqa: RUF012 (declared so by Jinja)
 
-    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
+    def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _end_finished_searches(tree: nodes.Template) -> None:
+    """Gives a `break` to each loop over a range that only idles once a flag is set.
+
+    Gemma 4's template looks for each message's neighbours so, in time that grows with their square.
+    """
+    for loop in tree.find_all(nodes.For):
+        match loop:
+            case nodes.For(
+                target=nodes.Name(name=counter),
+                iter=nodes.Call(node=nodes.Name(name="range")),
+                body=[nodes.If() as guard],
+                else_=[],
+            ):
+                match guard:
+                    case nodes.If(test=nodes.Not(node=flag), elif_=[], else_=[]):
+                        idle_branch = guard.else_
+                    case nodes.If(test=flag, body=[]):
+                        idle_branch = guard.body
+                    case _:
+                        continue
+                match flag:
+                    case nodes.Getattr(node=nodes.Name(name=name)) if name not in (counter, "loop"):
+                        idle_branch.append(nodes.Break())
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
