@@ -5,10 +5,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import ValidationError, model_validator
 
 from stretto.api.wire import Json
 from stretto.chat.conversation import Function
+from stretto.core.errors import RequestError
+from stretto.core.fields import describe
 from stretto.core.text import well_formed
 from stretto.sampling.regular import lark_to_regex
 
@@ -78,6 +80,33 @@ class FreeText:
             return ""
         self.text = next((value for value in arguments.values() if isinstance(value, str)), "")
         return self.text
+
+
+def as_functions(tools: list[Any], choice: Any) -> Json:
+    """The fields `tools` and `tool_choice`, with custom tools in the form of functions."""
+    functions = [_as_function(tool, index) for index, tool in enumerate(tools)]
+    return {"tools": functions, "tool_choice": _chosen(choice)}
+
+
+def _as_function(tool: Any, index: int) -> Any:
+    match tool:
+        case {"type": "custom"}:
+            try:
+                return {"function": CustomFunction.model_validate(tool.get("custom"))}
+            except ValidationError as error:
+                field, problem = describe(error)
+                place = f"tools[{index}].custom.{field}".removesuffix(".body")
+                raise RequestError(place, problem) from None
+    return tool
+
+
+def _chosen(choice: Any) -> Any:
+    match choice:
+        case {"type": "custom", "custom": named}:
+            return {"type": "function", "function": named}
+        case {"allowed_tools": {"tools": list(tools)} as allowed}:
+            return choice | {"allowed_tools": allowed | {"tools": [*map(_chosen, tools)]}}
+    return choice
 
 
 def _parameters(limits: Json) -> Json:

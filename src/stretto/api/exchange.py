@@ -35,7 +35,12 @@ async def off_loop_in_turn(work: Callable[[bool], T]) -> T:
 
 async def unless_disconnected(answer: Coroutine[Any, Any, None], receive: Receive) -> None:
     """Run the answer to its end, or until the caller leaves."""
-    tasks = [asyncio.create_task(answer), asyncio.create_task(_disconnected(receive))]
+    await until_first_ends(answer, _disconnected(receive))
+
+
+async def until_first_ends(*flows: Coroutine[Any, Any, None]) -> None:
+    """Runs them side by side. The error of the first is raised, and the others are cancelled."""
+    tasks = [asyncio.create_task(flow) for flow in flows]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:

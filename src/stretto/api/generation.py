@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from stretto.api.bodies import GenerationBody
 from stretto.api.errors import error_response, native_error
 from stretto.api.exchange import hand_over, off_loop, unless_disconnected
-from stretto.api.wire import Json, encode_in_slices, encode_json, json_response
+from stretto.api.wire import Json, encode_in_slices, encode_json, json_response, server_event
 from stretto.core.errors import StrettoError, as_failure
 from stretto.engine.engine import Engine, Ticket
 from stretto.engine.messages import Event, Failed, Finished, Progress, PromptScores, Request, Token
@@ -145,7 +145,6 @@ class GenerationResponse:
 
     def _encode(self, frames: Iterable[Frame], encode: Callable[[Json], bytes]) -> bytes:
         def event(frame: Json) -> bytes:
-            name = f"event: {frame['type']}\n" if self._dialect.names_events else ""
-            return b"%bdata: %b\n\n" % (name.encode(), encode(frame))
+            return server_event(encode(frame), frame["type"] if self._dialect.names_events else "")
 
         return b"".join(frame if isinstance(frame, bytes) else event(frame) for frame in frames)

@@ -84,6 +84,10 @@ def encode_in_slices(value: Any) -> bytes:
     return b"[%b]" % b",".join(encode_json(part)[1:-1] for part in slices)
 
 
+def server_event(data: bytes, name: str = "") -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: %b\n\n" % data
+
+
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(encode_in_slices(value), status, media_type="application/json")
 
