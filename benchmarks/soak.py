@@ -180,10 +180,10 @@ def check_rest(server: Server, fresh: Sample, patience: float) -> Iterator[Check
     busy = "requests_processing", "requests_deferred"
     soon(lambda: not any(map(metrics(server).get, busy)), patience)
     found = metrics(server)
-    left, held = sum(found[name] for name in busy), found.get("kv_cache_held_tokens", -1)
+    left, held = sum(found[name] for name in busy), found["kv_cache_held_tokens"]
     yield not left, f"{left:.0f} requests are left in the engine"
     yield not held, f"{held:.0f} positions are in pages that are neither free nor evictable"
-    preempted = found.get("requests_preempted_total", -1)
+    preempted = found["requests_preempted_total"]
     yield preempted > 0, f"{preempted:.0f} preemptions for want of pages"
     ram, disk, computed = (
         found[f'prompt_tokens_by_tier_total{{tier="{tier}"}}']
@@ -254,7 +254,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--requests", type=int, help="stop after these, and do not judge growth")
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--talks", type=int, default=4000, help="how many seeded ones there are")
+    parser.add_argument("--talks", type=int, default=2000, help="how many seeded ones there are")
     parser.add_argument("--fixture", default="qwen35", help="a folder of tests/fixtures/vision")
     parser.add_argument("--patience", type=float, default=300, help="seconds that make a hang")
     parser.add_argument("--seed", default="0", help="chooses the clients' talks and manners")

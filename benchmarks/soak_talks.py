@@ -87,6 +87,8 @@ def talk(number: int, *, is_seeded: bool) -> Generator[Ask, list[Json], None]:
         body = DIALECTS[name].body(conversation) | options | chain
         body |= {"stream": rng.random() < 0.6, "max_tokens": rng.choice([1, 8, 24, 48, 96])}
         body |= {"seed": rng.randrange(2**31)} if is_seeded else {}
+        if name == "chat" and not body["stream"]:  # in a stream, choices come in any order
+            body["n"] = rng.choice([1, 1, 3])
         traits = [name, constraint, "streamed" if body["stream"] else "whole"]
         traits += ["image"] * bool(image) + ["later turn"] * bool(turn)
         events = yield Ask(DIALECTS[name].route, body, traits)
@@ -136,7 +138,7 @@ def _constrained(rng: random.Random, kind: str, conversation: Conversation) -> J
 def _reports(rng: random.Random, dialect: str) -> Json:
     """Log-probabilities show a single wrong bit, and fill a slow reader's socket."""
     return {
-        "chat": {"logprobs": True, "top_logprobs": 20, "n": rng.randint(1, 2)},
+        "chat": {"logprobs": True, "top_logprobs": 20},
         "responses": {"top_logprobs": 20},
         "completions": {"logprobs": 20},
         "native": {"n_probs": 20},
