@@ -249,6 +249,21 @@ def test_a_caller_that_does_not_read_holds_up_only_itself_and_leaving_ends_its_w
     asyncio.run(scene())
 
 
+def test_a_server_that_stops_tells_those_who_are_still_listening():
+    class Interrupted(Watched):
+        def speak(self, script, stop):
+            for piece in super().speak(script, stop):
+                yield piece
+                app.state.voices.close()
+
+    async def sent():
+        return await Caller(app, stream_format="sse").result()
+
+    app = app_with(Interrupted())
+    assert json.loads(asyncio.run(sent())[-1]["body"][6:])["error"]["message"].endswith("stopping")
+    assert asyncio.run(sent())[0]["status"] == 503
+
+
 def test_a_failure_is_never_taken_for_the_end():
     async def sent(fails_at, **fields):
         return await Caller(app_with(Watched(fails_at)), **fields).result()

@@ -148,7 +148,7 @@ def test_the_command(server, tmp_path):
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['av'] = None; from stretto.cli.main import main; main()"
+    code = "import sys; sys.modules['av'] = None; import stretto.__main__"
     command = [sys.executable, "-c", code, "transcribe", "a.wav"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert (result.returncode, "needs the extra `audio`: run" in result.stderr) == (1, True)

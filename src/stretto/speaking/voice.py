@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from stretto.core.errors import ModelError, RequestError
+from stretto.core.errors import ModelError, RequestError, UnavailableError
 from stretto.core.serving import ServingSettings
 from stretto.core.stop import Stop
 from stretto.media.audio.spectrogram import Samples
@@ -56,7 +56,20 @@ class Voices:
         for voice in voices:
             if self._by_name.setdefault(voice.name, voice).path != voice.path:
                 raise ModelError(f"two voices are named {voice.name}; rename {voice.path}")
-        self.names = [*self._by_name]
+        self.names, self._closed = [*self._by_name], Stop()
+
+    def speak(self, voice: Voice, script: Script, stop: Stop) -> Generator[Spoken, None, None]:
+        try:
+            with self._closed.waking(stop.set):
+                yield from voice.speak(script, stop)
+        except Exception:
+            if self._closed.is_set:
+                raise UnavailableError("the server is stopping") from None
+            raise
+
+    def close(self) -> None:
+        """Ends all speech that is under way, with an error for its caller."""
+        self._closed.set()
 
     def choose(self, wanted: str) -> tuple[Voice, int | None]:
         """`VOICE`, `VOICE:SPEAKER`, or a speaker of the default voice."""

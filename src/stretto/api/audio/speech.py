@@ -11,13 +11,14 @@ from pydantic import BeforeValidator, Field, field_validator
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from stretto.api.audio.streaming import frame, write
 from stretto.api.errors import openai_error
 from stretto.api.exchange import off_loop, unless_disconnected
-from stretto.api.wire import HttpError, Json, decode_json, encode_json, read_body
+from stretto.api.wire import HttpError, decode_json, read_body
 from stretto.core.errors import UnavailableError, UnsupportedError, as_failure
 from stretto.core.fields import Fields, Text
 from stretto.core.stop import Stop
-from stretto.speaking.voice import Script, Voice, Voices, pause
+from stretto.speaking.voice import Script, Spoken, Voices, pause
 
 LONGEST_INPUT = 4096  # characters, as at OpenAI
 _LARGEST_BODY = 2**20
@@ -70,7 +71,8 @@ class SpeechEndpoint:
         if self._calls >= voices.parallel + (limit := voices.serving.max_queue):
             raise HttpError(429, f"{limit} calls are waiting, which is the limit of --max-queue")
         self._pool = self._pool or ThreadPoolExecutor(voices.parallel, "stretto-speech")
-        chunks = _chunks(body, voice, Script(body.input, speaker, scope["tenant"]), stop)
+        pieces = voices.speak(voice, Script(body.input, speaker, scope["tenant"]), stop)
+        chunks = _chunks(body, pieces, voice.rate)
         self._calls += 1
         try:
             await unless_disconnected(_stream(body, chunks, self._pool, send), receive)
@@ -90,35 +92,28 @@ def _voices_of(state: Any) -> Voices:
     )
 
 
-def _chunks(body: _Body, voice: Voice, script: Script, stop: Stop) -> Chunks:
+def _chunks(body: _Body, pieces: Generator[Spoken, None, None], rate: int) -> Chunks:
     from stretto.media.audio.encoding import Encoder  # PyAV loads slowly
 
-    def framed(audio: bytes) -> bytes:
+    def packed(audio: bytes) -> bytes:
         if body.stream_format == "audio" or not audio:
             return audio
-        return _event({"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()})
+        return frame({"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()})
 
     read = written = 0
-    encoder = Encoder(body.response_format, voice.rate, body.speed)
-    with encoder, closing(voice.speak(script, stop)) as pieces:
+    encoder = Encoder(body.response_format, rate, body.speed)
+    with encoder, closing(pieces):
         for piece in pieces:
             read, written = read + piece.input_tokens, written + piece.output_tokens
-            yield framed(encoder.feed(piece.samples))
+            yield packed(encoder.feed(piece.samples))
         # With it, replies can be played back to back, and one to "..." is a sound file too.
-        yield framed(encoder.feed(pause(voice.rate).samples) + encoder.finish())
+        yield packed(encoder.feed(pause(rate).samples) + encoder.finish())
     if body.stream_format == "sse":
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
-        yield _event({"type": "speech.audio.done", "usage": usage})
-
-
-def _event(fields: Json) -> bytes:
-    return b"data: %b\n\n" % encode_json(fields)
+        yield frame({"type": "speech.audio.done", "usage": usage})
 
 
 async def _stream(body: _Body, chunks: Chunks, pool: ThreadPoolExecutor, send: Send) -> None:
-    async def write(data: bytes, *, more: bool = True) -> None:
-        await send({"type": "http.response.body", "body": data, "more_body": more})
-
     def following() -> Future[bytes | None]:
         return pool.submit(lambda: next(chunks, None))
 
@@ -128,14 +123,14 @@ async def _stream(body: _Body, chunks: Chunks, pool: ThreadPoolExecutor, send: S
         headers = [(b"content-type", body.media_type.encode()), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         while chunk is not None:
-            await write(chunk)
+            await write(send, chunk)
             try:
                 chunk = await asyncio.wrap_future(making := following())
             except Exception as error:
                 failure = {"type": "error"} | openai_error(as_failure(error))
                 if body.stream_format == "sse":
-                    await write(_event(failure), more=False)
+                    await write(send, frame(failure), more=False)
                 return  # a sound file can tell only by being cut off
-        await write(b"", more=False)
+        await write(send, b"", more=False)
     finally:
         making.add_done_callback(lambda _: chunks.close())

@@ -12,11 +12,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto import hearing
+from stretto.api.audio.streaming import frame, write
 from stretto.api.call import Call
 from stretto.api.errors import error_response, openai_error
 from stretto.api.exchange import hand_over, off_loop, unless_disconnected
 from stretto.api.generation import STREAM_HEADERS
-from stretto.api.wire import Json, encode_json, json_response
+from stretto.api.wire import json_response
 from stretto.core.errors import RequestError, as_failure
 from stretto.core.fields import Fields
 from stretto.core.stop import Stop
@@ -122,31 +123,25 @@ class _Reply:
         return Response(subtitles(transcript.segments, kind), media_type=media_type)
 
     async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def write(data: bytes, *, more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": data, "more_body": more})
-
         # An early failure still gets its own status.
         if isinstance(event := await self._next(), Failed):
             return await error_response(event.error)(scope, receive, send)
         await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
         while not isinstance(event, Done | Failed):
             if event is None:
-                await write(b":\n\n")
+                await write(send, b":\n\n")
             elif isinstance(event, Delta):
                 self._transcript.add(event)
-                await write(_frame({"type": "transcript.text.delta", "delta": event.text}))
+                await write(send, frame({"type": "transcript.text.delta", "delta": event.text}))
             event = await self._next()
         if isinstance(event, Failed):
-            return await write(_frame(openai_error(event.error)), more=False)
+            return await write(send, frame(openai_error(event.error)), more=False)
         self._transcript.add(event)
-        return await write(_frame(self._transcript.plain()) + b"data: [DONE]\n\n", more=False)
+        ending = frame(self._transcript.plain()) + b"data: [DONE]\n\n"
+        return await write(send, ending, more=False)
 
     async def _next(self) -> Heard | Failed | None:
         try:
             return await asyncio.wait_for(self._heard.get(), _PING_SECONDS)
         except TimeoutError:
             return None
-
-
-def _frame(event: Json) -> bytes:
-    return b"data: %b\n\n" % encode_json(event)

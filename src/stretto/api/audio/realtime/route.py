@@ -11,8 +11,9 @@ from starlette.datastructures import Headers
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
+from stretto import hearing
 from stretto.api.audio.realtime.events import Events
-from stretto.api.exchange import hand_over, off_loop
+from stretto.api.exchange import hand_over, off_loop, until_first_ends
 from stretto.api.site import SHUTDOWN
 from stretto.api.wire import HttpError
 from stretto.chat.service import Service
@@ -81,15 +82,9 @@ class _Connection:
         chosen = "realtime" if "realtime" in self._scope["subprotocols"] else None
         with suppress(OSError):  # the client has gone
             await self._send({"type": "websocket.accept", "subprotocol": chosen})
-            flows = self._read(), self._write(), self._work(session)
-            tasks = [asyncio.create_task(flow) for flow in flows]
             try:
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
-                    task.result()
+                await until_first_ends(self._read(), self._write(), self._work(session))
             finally:
-                for task in tasks:
-                    task.cancel()
                 session.cancel()
                 self._thread.submit(session.cancel)  # for a turn that it was just opening
                 self._thread.shutdown(wait=False)
@@ -137,8 +132,6 @@ class _Connection:
 
 
 def _new_session(service: Service, tenant: str, events: Events) -> "Session":
-    from stretto import hearing
-
     hearing.transcriber(service)  # a deaf model is named before a missing extra
     from stretto.api.audio.realtime.session import Session
 
