@@ -70,6 +70,15 @@ def test_text_routes_say_that_it_only_transcribes(server, route, body):
     assert (response.status_code, "only transcribes" in response.text) == (501, True)
 
 
+def test_a_language_is_checked_and_repeated(server):
+    def reply(language):
+        fields = {"language": language, "response_format": "verbose_json"}
+        return server.http.post("/v1/audio/transcriptions", files={"file": wav()}, data=fields)
+
+    assert reply("fr-CA").json()["language"] == "french"
+    assert "'xx' is not one of: af, am" in reply("xx").json()["error"]["message"]
+
+
 def test_it_does_not_translate(server):
     response = server.http.post("/v1/audio/translations", files={"file": wav()})
     assert (response.status_code, "does not translate" in response.text) == (501, True)

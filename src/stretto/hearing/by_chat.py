@@ -1,6 +1,5 @@
 """A chat model that hears is asked for the words of each window, as a turn of its own."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -14,12 +13,11 @@ from stretto.chat.options import Options
 from stretto.chat.parts import Answer
 from stretto.chat.replies.parser import Expected, ReplyParser
 from stretto.chat.service import Service
-from stretto.core.errors import RequestError
 from stretto.core.stop import Stop
 from stretto.engine.messages import Request, Token
 from stretto.engine.running import run
 from stretto.hearing.languages import NAMES, code_of
-from stretto.hearing.transcript import Delta, Done, Heard, Segment, Task
+from stretto.hearing.transcript import Delta, Done, Heard, Segment, Task, compression_ratio
 from stretto.media.audio.silence import MOMENT, quietest, sounding
 from stretto.media.audio.spectrogram import HOP, RATE, Frames, Samples, padded_spectrogram
 from stretto.media.processors.audio import WINDOW, WINDOW_FRAMES
@@ -41,10 +39,7 @@ _UNPENALIZED = {
 def transcribe(
     service: Service, blocks: Iterable[Samples], task: Task, stop: Stop
 ) -> Iterator[Heard]:
-    if (code := code_of(task.language)) and code not in NAMES:
-        problem = f"{task.language[:40]!r} is not known; give a code such as 'en', or leave it out"
-        raise RequestError("language", problem)
-    return _Transcription(service, replace(task, language=code), stop).of(blocks)
+    return _Transcription(service, replace(task, language=code_of(task.language)), stop).of(blocks)
 
 
 class _Transcription:
@@ -81,7 +76,7 @@ class _Transcription:
                 tokens=tuple(token.id for token in tokens),
                 temperature=self._task.temperature,
                 avg_logprob=fmean(token.logprob or 0 for token in tokens),
-                compression_ratio=len(text.encode()) / len(zlib.compress(text.encode())),
+                compression_ratio=compression_ratio(text),
             )
 
     def _answer(self, samples: Samples, tokens: list[Token]) -> Iterator[str]:

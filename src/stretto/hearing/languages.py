@@ -1,6 +1,9 @@
 """The languages that Whisper knows, by the codes and the names that OpenAI's API uses."""
 
 import re
+from collections.abc import Collection
+
+from stretto.core.errors import RequestError
 
 _LISTED = """
 af:afrikaans am:amharic ar:arabic as:assamese az:azerbaijani ba:bashkir be:belarusian bg:bulgarian
@@ -20,7 +23,10 @@ NAMES = {code: name.replace("_", " ") for code, name in re.findall(r"(\w+):(\w+)
 _CODES = {name: code for code, name in NAMES.items()} | {"auto": "", "nb": "no", "jv": "jw"}
 
 
-def code_of(language: str) -> str:
+def code_of(language: str, known: Collection[str] = NAMES) -> str:
     """Takes a name, a code, or a locale such as `pt-BR`. Empty means that it is to be detected."""
     plain = re.split("[-_]", language.strip().lower(), maxsplit=1)[0]
-    return _CODES.get(plain, plain)
+    if (code := _CODES.get(plain, plain)) and code not in known:
+        listed = ", ".join(sorted(known))
+        raise RequestError("language", f"{language[:40]!r} is not one of: {listed}")
+    return code

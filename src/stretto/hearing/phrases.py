@@ -1,10 +1,9 @@
 """Cuts a stream of timed tokens into segments, for a model that writes no time stamps."""
 
 import codecs
-import zlib
 from statistics import fmean
 
-from stretto.hearing.transcript import Delta, Segment
+from stretto.hearing.transcript import Delta, Segment, compression_ratio
 
 _PAUSE = 1.0  # seconds without text that end a segment
 _LONG, _LONGEST = 20.0, 30.0  # it then ends before the next word; or in any case
@@ -57,6 +56,6 @@ class Phrases:
             tuple(token for token, _ in scored),
             temperature=self._temperature,
             avg_logprob=fmean([logprob for _, logprob in scored] or [0.0]),
-            compression_ratio=len(text.encode()) / len(zlib.compress(text.encode())),
+            compression_ratio=compression_ratio(text),
         )
         return [segment]

@@ -16,6 +16,7 @@ from stretto.core.sampling import SamplingSettings
 from stretto.core.stop import Stop
 from stretto.engine import messages
 from stretto.engine.engine import Intake
+from stretto.hearing.languages import code_of
 from stretto.hearing.phrases import Phrases
 from stretto.hearing.transcript import Done, Failed, Heard, Sink, Task
 from stretto.media.audio.spectrogram import (
@@ -49,6 +50,7 @@ class Streamed:
         if model.context < 2 * len(prompt):
             raise UnsupportedError(f"the context is too short; use -c {2 * len(prompt)} or more")
         self._service, self._listener, self._task = service, listener, task
+        self._language = code_of(task.language)
         self._sink, self._phrases = sink, Phrases(task.temperature)
         self._carried = min(_CARRIED, (model.context - listener.lead) // 2)
         self._meter, self._span = Spectrometer(Analysis(listener.bands)), listener.frames * HOP
@@ -76,7 +78,7 @@ class Streamed:
 
     def end(self) -> None:
         if not self._samples:
-            self._close(Done(self._task.language, 0.0, 0, 0))
+            self._close(Done(self._language, 0.0, 0, 0))
             return
         self._last = -(-self._samples // self._span) + _LONGEST_WORD
         length = (self._last + self._listener.delay) * self._span + Analysis.window // 2
@@ -138,7 +140,7 @@ class Streamed:
             for event in self._phrases.finish():
                 self._sink(event)
             heard = self._written - _LONGEST_WORD
-            self._close(Done(self._task.language, self._samples / RATE, heard, self._pieces))
+            self._close(Done(self._language, self._samples / RATE, heard, self._pieces))
 
     def _close(self, ending: Done | Failed | None = None) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """What a transcription is asked, and what it gives: plain data, whichever model hears."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -36,6 +37,11 @@ class Segment(NamedTuple):
     avg_logprob: float = 0.0
     compression_ratio: float = 0.0
     no_speech_prob: float = 0.0
+
+
+def compression_ratio(text: str) -> float:
+    """OpenAI's measure of how much a text repeats itself."""
+    return len(text.encode()) / len(zlib.compress(text.encode()))
 
 
 class Done(NamedTuple):

@@ -1,10 +1,8 @@
 """Whisper's control tokens, and the prompts that they make."""
 
 from stretto.core.constraints import Dictation
-from stretto.core.errors import RequestError
 from stretto.engine.model import Model
 from stretto.hearing.languages import code_of
-from stretto.hearing.transcript import Task
 
 _ENGLISH_ONLY_SIZE = 51864  # such a vocabulary has the languages' tokens, untrained
 _LONGEST_TOKEN = 32  # characters, generously
@@ -29,15 +27,11 @@ class Marks:
         between = {text[2:-2]: id_ for text, id_ in control.items() if id_ < self._translate}
         self.languages = {code: id_ for code, id_ in between.items() if id_ > self.start}
 
-    def language_of(self, task: Task) -> str:
-        """Empty if it is to be detected."""
-        code = code_of(task.language)
-        if not self.is_multilingual and code in ("", "en"):
-            return "en"
-        if code and not (self.is_multilingual and code in self.languages):
-            known = ", ".join(sorted(self.languages)) if self.is_multilingual else "en"
-            raise RequestError("language", f"{task.language[:40]!r} is not one of: {known}")
-        return code
+    def language(self, given: str) -> str:
+        """Its code, which is empty if it is to be detected."""
+        if self.is_multilingual:
+            return code_of(given, self.languages)
+        return code_of(given, ["en"]) or "en"
 
     def context(self, prompt: str, room: int) -> list[int]:
         """As much of the prompt's end as fits."""

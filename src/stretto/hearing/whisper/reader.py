@@ -1,7 +1,6 @@
 """Has the engine read one window. Its requests share the window's pages through the cache."""
 
 import math
-import zlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from stretto.core.sampling import SamplingSettings
 from stretto.core.stop import Stop
 from stretto.engine.messages import Request, Token
 from stretto.engine.running import run
-from stretto.hearing.transcript import Task
+from stretto.hearing.transcript import Task, compression_ratio
 from stretto.hearing.whisper.marks import Marks
 from stretto.hearing.whisper.stretches import Stretch, stretches_of
 from stretto.media.audio.spectrogram import RATE, Frames
@@ -50,7 +49,7 @@ class Reader:
         assert encoder
         self._tokenizer, self._marks, self._rows = model.tokenizer, Marks(model), encoder.positions
         self.bands, self.frames = encoder.bands, 2 * encoder.positions
-        self.language = self._marks.language_of(task)
+        self.language = self._marks.language(task.language)
         self._context = self._marks.context(task.prompt, (model.context - self._rows) // 2)
         self._plain = Request(
             [],
@@ -103,8 +102,8 @@ class Reader:
         self.output_tokens += len(written)
         marks, has_ended = self._marks, written[-1].id == self._marks.end
         tokens = [token.id for token in written if token.id != marks.end]
-        text = self._tokenizer.decode(token for token in tokens if token < marks.end).encode()
-        compression = len(text) / len(zlib.compress(text))
+        text = self._tokenizer.decode(token for token in tokens if token < marks.end)
+        compression = compression_ratio(text)
         # People repeat themselves too, but no faster than they can speak.
         is_too_much = not has_ended or len(tokens) > _FASTEST_SPEECH * length / RATE
         return Reading(
