@@ -23,6 +23,12 @@ def test_sentences(parts):
     assert list(sentences("".join(parts))) == [" ".join(part.split()) for part in parts]
 
 
+def test_the_marks_of_markdown_are_not_read_out():
+    text = "## Plan\r\n* **Go now.** It is *very* ***late***.\n* C# has 2 * 3 * 4, 2*3*4 and *.txt"
+    said = ["Plan", "Go now.", "It is very late.", "C# has 2 * 3 * 4, 2*3*4 and *.txt"]
+    assert list(sentences(text)) == said
+
+
 @pytest.mark.parametrize(
     ("first", "rest"),
     [

@@ -15,13 +15,16 @@ _BOUNDARY = regex.compile(
     """,
     regex.VERBOSE | regex.MULTILINE,
 )
+_EMPHASIS = regex.compile(r"(?<![\w*])(\*{1,3})([^\s*](?:.*?\S)??)\1(?![\w*])")
+_HEADING_OR_BULLET = regex.compile(r"^ *(?:#{1,6}|\*) ", regex.MULTILINE)
 _UNPRINTABLE = regex.compile(r"[\s\p{Cc}]+")
 _CLAUSE_ENDS = frozenset(",;:\u2014\uff0c\u3001")
 _SHORTEST = 6  # symbols; fewer are not worth a breath
 
 
 def sentences(text: str) -> Iterator[str]:
-    """Each on one line, without control characters."""
+    """Each on one line, without control characters, or the marks of a chat model's Markdown."""
+    text = _EMPHASIS.sub(r"\2", _HEADING_OR_BULLET.sub("", text))
     for sentence in _BOUNDARY.split(text):
         if sentence := _UNPRINTABLE.sub(" ", sentence).strip():
             yield sentence
