@@ -71,7 +71,7 @@ class PagedLayer:
 
     @classmethod
     def for_vectors(cls, width: int) -> "PagedLayer":
-        """For `Ops.previous`."""
+        """For `Ops.previous`, which spreads a vector over the keys and values of small heads."""
         return cls(-(-width // 64), 32, 32, rope=Rope(32, np.zeros(0, np.float32)))
 
     @property
@@ -189,7 +189,7 @@ class Ops(Protocol[Rows]):
         """The rows that use the adapter, each weighted by its scale."""
 
     def combine(self, x: Rows, residual: Rows | None = None) -> Rows:
-        """Undo either of the last two: add each row, weighted, to the one that it came from."""
+        """Undo `route` or `adapted_rows`: add each row, weighted, to the one that it came from."""
 
     def split_heads(self, x: Rows, heads: int) -> Rows:
         """A row for each token and head, in groups by head."""

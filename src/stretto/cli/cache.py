@@ -31,12 +31,18 @@ def run(given: Given) -> None:
         listed = [each._asdict() | {"used": _time(each).isoformat()} for each in prompts]
         print(json.dumps({"folder": str(folder / FOLDER), "bytes": size, "prompts": listed}))
         return
-    for prompt in prompts[:_MOST_LISTED] if action == "list" else ():
-        model = prompt.model if prompt.model.isprintable() else ascii(prompt.model)
-        ending = prompt.ending[-_ENDING:]
-        print(f"{_time(prompt):%Y-%m-%d %H:%M}  {prompt.tokens:7} tokens  {model}  …{ending!r}")
-    total = f"{len(prompts)} prompt{'s' * (len(prompts) != 1)}, {in_units(size)}"
-    print(f"{'removed ' * (action == 'clear')}{total}, in {folder / FOLDER}")
+    count = f"{len(prompts)} prompt{'s' * (len(prompts) != 1)}"
+    total = f"{count}, {in_units(size)}, in {folder / FOLDER}"
+    if action == "clear":
+        print(f"removed {total}")
+    else:
+        print(*map(_line, prompts[:_MOST_LISTED]), total, sep="\n")
+
+
+def _line(prompt: Prompt) -> str:
+    model = prompt.model if prompt.model.isprintable() else ascii(prompt.model)
+    ending = prompt.ending[-_ENDING:]
+    return f"{_time(prompt):%Y-%m-%d %H:%M}  {prompt.tokens:7} tokens  {model}  …{ending!r}"
 
 
 def _contents(folder: Path) -> tuple[int, list[Prompt]]:

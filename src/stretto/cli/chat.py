@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 
 from stretto.chat.attachments import NEEDS_PROJECTOR
-from stretto.chat.media_reader import limitation
+from stretto.chat.media_reader import MediaReader, limitation
 from stretto.cli.flags.parser import Given
 from stretto.cli.service import prepare_service
 from stretto.core.display import without_controls
@@ -37,33 +37,35 @@ def run(given: Given) -> None:
     notes = Console(stderr=True, style="dim", highlight=False, markup=False, soft_wrap=True)
     with OpenModel(service := load_service()) as llm:
         kinds = service.media.kinds if service.media else ()
-        notes.print(help_ := f"{_HELP}\n{_media_help(kinds)}" if kinds else _HELP)
+        notes.print(help_text := f"{_HELP}\n{_media_help(kinds)}" if kinds else _HELP)
         messages: list[Any] = opening
         attached: list[Any] = []
         while (text := _read_message()) not in (None, "/exit"):
-            if text == "/clear":
-                messages, attached = opening, []
-            elif text == "/help":
-                notes.print(help_)
-            elif command := _ATTACH.fullmatch(text):
-                try:
-                    if command[1] not in kinds:
-                        raise RequestError(None, f"{limitation(service.media)}; {NEEDS_PROJECTOR}")
-                    if not command[2]:
-                        raise RequestError(None, _media_help(kinds))
-                    attached.append({"type": command[1], command[1]: _source(command[2])})
+            try:
+                if text == "/clear":
+                    messages, attached = opening, []
+                elif text == "/help":
+                    notes.print(help_text)
+                elif command := _ATTACH.fullmatch(text):
+                    attached.append(_attachment(service.media, command[1], command[2]))
                     notes.print(f"the {command[1]} will go with the next message")
-                except RequestError as error:
-                    notes.print(str(error))
-            elif text:
-                asked, attached = [*messages, {"role": "user", "content": [*attached, text]}], []
-                try:
+                elif text:
+                    asked = [*messages, {"role": "user", "content": [*attached, text]}]
+                    attached = []
                     answer = _answer(llm, asked, notes)
                     messages = [*asked, {"role": "assistant", "content": answer}]
-                except ContextExceededError as error:
-                    notes.print(f"{error}, or start over with /clear")
-                except RequestError as error:
-                    notes.print(str(error))
+            except ContextExceededError as error:
+                notes.print(f"{error}, or start over with /clear")
+            except RequestError as error:
+                notes.print(str(error))
+
+
+def _attachment(media: MediaReader | None, kind: str, typed: str | None) -> dict[str, Any]:
+    if not media or kind not in media.kinds:
+        raise RequestError(None, f"{limitation(media)}; {NEEDS_PROJECTOR}")
+    if not typed:
+        raise RequestError(None, _media_help(media.kinds))
+    return {"type": kind, kind: _source(typed)}
 
 
 def _media_help(kinds: tuple[str, ...]) -> str:

@@ -85,8 +85,9 @@ class Wiring:
     @property
     def draft_file(self) -> ModelFile | None:
         """Unless the drafter is part of the model."""
-        is_apart = self.drafter and self.drafter.source is not self.source
-        return self.drafter.source.file if self.drafter and is_apart else None
+        if self.drafter and self.drafter.source is not self.source:
+            return self.drafter.source.file
+        return None
 
     @property
     def size(self) -> int:

@@ -35,8 +35,8 @@ def load_directions(path: Path, source: Source) -> Floats:
                 f"{path}: tensor {name} of the shape {tensor.shape} does not fit "
                 f"{len(directions)} blocks of width {source.width}; use one made for this model"
             )
-        # Some tools also write a direction for the block after the last.
-        directions[int(block[1]) :][:1] = tensor.to_floats()
+        if int(block[1]) < len(directions):  # some tools also write one for a block past the last
+            directions[int(block[1])] = tensor.to_floats()
     if not np.isfinite(directions).all():
         raise file.corrupt("some of its values are not numbers")
     return directions

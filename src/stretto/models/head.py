@@ -41,8 +41,7 @@ class Head:
 def _chain(source: Source, *names: str) -> list[_Dense | None]:
     width, layers = source.width, list[_Dense | None]()
     for name in names:
-        layers.append(
-            layer := _Dense(source, name, width) if source.holds(f"{name}.weight") else None
-        )
+        layer = _Dense(source, name, width) if source.holds(f"{name}.weight") else None
+        layers.append(layer)
         width = layer.outputs if layer else width
     return layers

@@ -31,10 +31,8 @@ class Adapter:
     def __init__(self, path: Path, base: ModelFile, name: str = "") -> None:
         self.name = name or str(path)
         self._file = file = ModelFile.open(path)
-        if (file.get("general.type", str, ""), file.get("adapter.type", str, "")) != (
-            "adapter",
-            "lora",
-        ):
+        kinds = [file.get(f"{part}.type", str, "") for part in ("general", "adapter")]
+        if kinds != ["adapter", "lora"]:
             raise ModelError(f"{self.name} is not a LoRA adapter; name its GGUF or its PEFT folder")
         self._pairs: dict[str, tuple[Tensor, Tensor]] = {}
         for tensor in file.tensors:

@@ -66,10 +66,8 @@ class Tensor:
     def part(self, first: int, count: int) -> "Tensor":
         """Some rows of each of its matrices."""
         view = copy(self)
-        view.shape, view._rows = (
-            (*self.shape[:-2], count, self.shape[-1]),
-            slice(first, first + count),
-        )
+        view.shape = (*self.shape[:-2], count, self.shape[-1])
+        view._rows = slice(first, first + count)
         view.size = self.size // self.shape[-2] * count
         return view
 

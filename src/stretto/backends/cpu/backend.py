@@ -66,7 +66,10 @@ class CpuBackend:
 
     def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
         for store, count, memory in zip(self._stores, capacity, (pages, None, None), strict=True):
-            store.allocate(count) if memory is None else store.adopt(memory)
+            if memory is None:
+                store.allocate(count)
+            else:
+                store.adopt(memory)
         self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
 
     def stage(self, network: Network, window_pages: int = 0) -> Stage:

@@ -56,14 +56,14 @@ class Recorder:
     @property
     def layout(self) -> Layout:
         """Known as soon as the forward pass has been recorded."""
+        has_state = self.states.state_bytes > 0
         return Layout(
             self.pages.page_bytes,
             self.window_pages.page_bytes,
             self.states.state_bytes,
-            max((layer.window for layer in self.layers if layer.expires), default=0),
-            all(layer.causal or layer.drafts for layer in self.layers),
-            not self.states.state_bytes
-            and all(layer.rope and not layer.expires for layer in self.layers),
+            window=max((layer.window for layer in self.layers if layer.expires), default=0),
+            causal=all(layer.causal or layer.drafts for layer in self.layers),
+            movable=not has_state and all(each.rope and not each.expires for each in self.layers),
         )
 
     def finish(self, logits: Value) -> list[Any]:

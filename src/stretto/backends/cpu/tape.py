@@ -19,6 +19,11 @@ class Value:
     base: "Value | None" = None  # whose memory it points into
     buffer: Any = None  # assigned when the recording is complete
 
+    @property
+    def buffer_kind(self) -> tuple[int, bool]:
+        """Values of one kind can take turns in a buffer."""
+        return self.width, self.base is None
+
     def read(self, first: int, count: int) -> Floats:
         rows = np.empty((count, self.width), np.float32)
         self.buffer.read_rows(first, rows)
@@ -67,7 +72,7 @@ class Tape:
     def release(self, result: Value) -> None:
         """Later passes may use its buffer, as it is always read before another of them runs."""
         for value in result.with_bases():
-            self._spare[value.width, value.base is None].append(value.buffer)
+            self._spare[value.buffer_kind].append(value.buffer)
 
     def finish(self, new_buffer: Callable[[int], Any], results: Sequence[Value]) -> list[Any]:
         """The native ops. A buffer is reused once the last reader of its value has run."""
@@ -77,12 +82,12 @@ class Tape:
         spare, ops = self._spare, []
         for node in nodes:
             for value in node.writes:
-                free = spare[value.width, value.base is None]
+                free = spare[value.buffer_kind]
                 value.buffer = free.pop() if free else new_buffer(value.width)
             ops.append(node.build())
             for value in node.values():
                 if last_use[value] is node and value not in kept:
-                    spare[value.width, value.base is None].append(value.buffer)
+                    spare[value.buffer_kind].append(value.buffer)
         return ops
 
 

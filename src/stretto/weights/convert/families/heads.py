@@ -1,5 +1,6 @@
 """What the heads that draft for another model have in common."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -48,7 +49,7 @@ def check_tensors(checkpoint: Checkpoint, tensors: Tensors, shapes: Shapes, norm
         if source and f"{module}.weight" not in tensors:
             raise checkpoint.lacks(f"{source}.weight")
     for name, tensor in tensors.items():
-        module, _, kind = name.split(".", 2 * name.startswith("blk."))[-1].rpartition(".")
+        module, _, kind = re.sub(r"^blk\.\d+\.", "", name).rpartition(".")
         wanted = shapes.get(module, tensor.shape)[: 1 if kind == "bias" else None]
         if tensor.shape != wanted:
             title = {EMBEDDINGS: "embed_tokens.weight", HEAD: "lm_head.weight"}.get(name, name)

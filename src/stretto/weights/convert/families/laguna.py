@@ -32,6 +32,7 @@ def _parameters(config: _Config) -> Parameters:
     heads = config.num_attention_heads_per_layer or [config.num_attention_heads] * len(local)
     if len(heads) != len(local):
         raise UnsupportedError(f"{len(heads)} head counts for {len(local)} layers")
+    feed_forwards = [*(config.mlp_layer_types or ["dense"]), "sparse"]
     return {
         **decoder_parameters(config, partial_rope=True),
         **local_rope_parameters(config),
@@ -39,9 +40,7 @@ def _parameters(config: _Config) -> Parameters:
         "attention.head_count": heads,
         "attention.sliding_window": config.sliding_window if any(local) else 0,
         "attention.sliding_window_pattern": local,
-        "leading_dense_block_count": [*(config.mlp_layer_types or ["dense"]), "sparse"].index(
-            "sparse"
-        ),
+        "leading_dense_block_count": feed_forwards.index("sparse"),
         "expert_gating_func": int(ExpertGatingFuncType.SIGMOID),
         "expert_weights_norm": True,
         "expert_weights_scale": config.moe_routed_scaling_factor,
