@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stretto.core.errors import StrettoError, first_line
-from stretto.core.text import well_formed
+from stretto.core.text import file_text, well_formed
 from stretto.draft.lookup.text import BREAK
 from stretto.weights.tokenizer import Tokenizer
 
@@ -39,15 +39,11 @@ def _documents(data: bytes, suffix: str, tokenizer: Tokenizer) -> Iterator["arra
     if len(data) % 4 == 0 and (np.frombuffer(data, np.uint32) < len(tokenizer)).all():
         yield array("i", data)
         return
-    try:
-        content = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        content = "\0"
-    if "\0" in content:
+    if (content := file_text(data)) is None:
         raise ValueError("it is neither Unicode text nor 32-bit ids of this model's tokens")
-    texts = [content.replace("\r\n", "\n").replace("\r", "\n")]
+    texts = [content]
     if suffix in (".json", ".jsonl"):
-        values = texts if suffix == ".json" else filter(str.strip, texts[0].split("\n"))
+        values = texts if suffix == ".json" else filter(str.strip, content.split("\n"))
         try:
             texts = list(_texts([json.loads(value) for value in values]))
         except ValueError as error:
