@@ -229,7 +229,7 @@ def test_a_hopeless_history_is_refused_before_it_is_rendered(place, monkeypatch)
     model = SimpleNamespace(**vars(vocabulary()) | {"context": 100, "longest_prompt": 99})
     long = "x" * 200_000
     chat = Chat(model, Prompts(model), ChatSettings(CHATML))
-    monkeypatch.setattr(chat, "_render", lambda *_: pytest.fail("it was rendered"))
+    monkeypatch.setattr(chat.template, "render", lambda *_: pytest.fail("it was rendered"))
     body = {
         "reasoning": {"messages": [assistant("", reasoning_content=long)]},
         "text": {"messages": [assistant("", call("a", "read", long))]},

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from stretto.api.billing import BILLING as BILLING
 from stretto.api.billing import unbilled
 from stretto.api.bodies import GenerationBody
 from stretto.api.call import Call
