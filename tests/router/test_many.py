@@ -5,7 +5,10 @@ import json
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import openai
 import pytest
@@ -131,6 +134,13 @@ def test_a_caller_who_leaves_cancels_the_work(router):
     assert latest["next_token"][0]["n_remain"] > 0
 
 
+def test_a_caller_who_leaves_in_mid_upload_is_no_failure(router):
+    with closing(HTTPConnection(urlsplit(router.url).netloc)) as connection:
+        connection.request("POST", "/llm/audio/translations", "--", KEY | {"content-length": "99"})
+    [line] = until(lambda: [line for line in router.log if "/audio/translations" in line])
+    assert "dropped" in line
+
+
 def test_a_busy_model_stays_and_an_idle_one_makes_room_for_an_upload(router):
     with endless(router, "a") as lines:
         router.post("/tokenize", model="b", content="")  # so `a` is the longest unused
@@ -203,7 +213,8 @@ def test_one_port_embeds_and_speaks_and_lists_what_each_can_do(router):
         model="tts-1", voice="alloy", input="Hello.", response_format="wav"
     )
     assert spoken.content.startswith(b"RIFF")
-    router.http.get("/props?model=ears").raise_for_status()
+    for route in "/embedding", "/rerank":
+        assert "only transcribes" in router.http.post(route, json={"model": "ears"}).text
     known = {each.id: each.to_dict().get("capabilities") for each in router.openai.models.list()}
     assert known["b"] == ["completion", "embedding"]
     assert (known["ears"], known["tone"]) == (["transcription"], ["speech"])

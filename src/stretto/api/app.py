@@ -95,7 +95,7 @@ def app_with(table: list[BaseRoute], access: Access | None) -> Starlette:
 
 
 def routes() -> list[BaseRoute]:
-    memory, queue, speech = Memory(), Queue(), SpeechEndpoint()
+    memory, queue = Memory(), Queue()
     tables = (
         ("POST", _QUEUED, queue),
         ("POST", _UPLOADS, queue),
@@ -108,9 +108,10 @@ def routes() -> list[BaseRoute]:
         for method, table, waits_in in tables
         for path, handler in table.items()
     ]
+    endpoints.append(("POST", "[/v1]/audio/speech", SpeechEndpoint()))
     found = [
         Route(spelling, endpoint, methods=[method])
-        for method, path, endpoint in [*endpoints, ("POST", "[/v1]/audio/speech", speech)]
+        for method, path, endpoint in endpoints
         for spelling in spellings(path)
     ]
     return [*found, *realtime.routes()]
@@ -126,6 +127,8 @@ def takes_upload(path: str) -> bool:
 
 
 async def _on_error(request: Request, error: Exception) -> Any:
+    if isinstance(error, ClientDisconnect):
+        return None  # nobody would read it, and the log says "dropped"
     if isinstance(error, HTTPException):
         error = HttpError(error.status_code, f"{error.detail}: {request.method} {request.url.path}")
     if not isinstance(error, StrettoError):

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto import hearing
+from stretto.api import info
 from stretto.api.audio import voices_only
 from stretto.api.call import Call, Memory
 from stretto.api.exchange import off_loop, off_loop_in_turn
@@ -21,7 +22,8 @@ from stretto.api.wire import (
     read_body,
 )
 from stretto.chat.service import Service
-from stretto.core.errors import UnavailableError
+from stretto.core.errors import UnavailableError, UnsupportedError
+from stretto.engine.checks import ONLY_TRANSCRIBES
 
 Handler = Callable[[Call], ASGIApp]
 
@@ -70,6 +72,8 @@ class Endpoint:
                 async with form_of(request) as form:
                     response = await off_loop(partial(self.handler, call._replace(body=form)))
                     return await response(scope, receive, send)
+        if self.queue and info.only_transcribes(service):  # or a route would give its own advice
+            raise UnsupportedError(ONLY_TRANSCRIBES)
         limit = LARGEST_BODY_WITH_MEDIA if service.media else LARGEST_BODY
         body, encoding = (
             await read_body(request, limit),

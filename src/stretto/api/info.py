@@ -40,9 +40,13 @@ def models(call: Call) -> Response:
     return json_response(listing([_entry(service)]) | {"models": [as_in_ollama]})
 
 
+def only_transcribes(service: Service) -> bool:
+    return bool(service.model.wiring.encoder or service.model.wiring.listener)
+
+
 def _abilities(service: Service) -> list[str]:
     model = service.model
-    if model.wiring.encoder or model.wiring.listener:
+    if only_transcribes(service):
         return ["transcription"]
     if model.wiring.source.family == "soprano":
         return ["speech"]
@@ -85,8 +89,7 @@ def model(call: Call) -> Response:
 
 def _modalities(service: Service) -> Json:
     kinds, decodes = service.media.kinds if service.media else (), bool(find_spec("av"))
-    sees, wiring = "image" in kinds, service.model.wiring
-    hears = bool("audio" in kinds or wiring.encoder or wiring.listener)
+    sees, hears = "image" in kinds, "audio" in kinds or only_transcribes(service)
     return {"vision": sees, "audio": hears and decodes, "video": sees and decodes}
 
 

@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.types import Message
 
 from stretto.api.errors import anthropic_error, native_error, openai_error
-from stretto.api.wire import encode_json, new_id
+from stretto.api.wire import encode_json, new_id, server_event
 from stretto.core.errors import StrettoError
 
 _SERVER_ERROR = 1011  # a WebSocket's closing code
@@ -26,11 +26,11 @@ def last_words(failure: StrettoError, path: str, opening: Message) -> list[Messa
 def _error_event(failure: StrettoError, path: str) -> bytes:
     """In the dialect of the route."""
     if path in ("/completion", "/completions", "/infill"):
-        return b"data: %b\n\n" % encode_json(native_error(failure))
+        return server_event(encode_json(native_error(failure)))
     if path.endswith("/messages"):
-        return b"event: error\ndata: %b\n\n" % encode_json(anthropic_error(failure))
+        return server_event(encode_json(anthropic_error(failure)), "error")
     event = openai_error(failure)
     if path.endswith("/responses"):
         event |= {key: event["error"][key] for key in ("code", "message", "param")}
-        return b"event: error\ndata: %b\n\n" % encode_json({"type": "error"} | event)
-    return b"data: %b\n\n" % encode_json({"type": "error"} | event if "/audio/" in path else event)
+        return server_event(encode_json({"type": "error"} | event), "error")
+    return server_event(encode_json({"type": "error"} | event if "/audio/" in path else event))

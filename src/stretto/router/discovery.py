@@ -18,14 +18,17 @@ _CONVERTED = re.compile(rf"(.+?)--(.+)-({'|'.join(OUTPUT_TYPES)})")
 
 def in_folder(folder: Path) -> dict[str, Source]:
     """A file is named without its suffix. A folder holds one model, and gives it its name."""
-    folder, found = folder.absolute(), {}
-    names = _names_in(folder)
+    names = _names_in(folder := folder.absolute())
+    files = {_stem(file): file for file in gguf_models(names)} | voices_among(names)
+    found: dict[str, Source] = {
+        name: {"model": str(folder / file)}
+        for name, file in files.items()
+        if (folder / file).is_file()
+    }
     for name in names:
         if (folder / name).is_dir() and (source := _in_own_folder(folder / name)):
             found[name] = source
-    files = {_stem(file): file for file in gguf_models(names)} | voices_among(names)
-    loose = {name: folder / file for name, file in files.items() if (folder / file).is_file()}
-    return {name: {"model": str(path)} for name, path in loose.items()} | found
+    return found
 
 
 def in_caches() -> dict[str, Source]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from stretto.api.exchange import hand_over
-from stretto.api.wire import Json, encode_json
+from stretto.api.wire import Json, encode_json, server_event
 from stretto.router.fleet import Fleet
 
 _PING_SECONDS = 30  # or a proxy would drop a quiet stream
@@ -31,7 +31,7 @@ async def events(fleet: Fleet) -> AsyncIterator[bytes]:
                 news.append({"model": "*", "event": "models_reload"})
             listed, told = fleet.models, states
             for event in news:
-                yield b"data: %b\n\n" % encode_json(event)
+                yield server_event(encode_json(event))
     finally:
         fleet.watchers.remove(watcher)
 

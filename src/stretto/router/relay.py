@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -21,7 +21,8 @@ class UnreachableError(UnavailableError):
     """The call has not reached the model, so it can be made again."""
 
 
-class Reply(NamedTuple):
+@dataclass(frozen=True)
+class Reply:
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
