@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import date
 
 import pytest
+from support import heads
 from support.models import TINY
 
 from stretto.chat.options import Options
@@ -16,6 +17,7 @@ from stretto.cli.service import prepare_service
 from stretto.cli.settings import engine_settings, serving_settings
 from stretto.core.serving import ChatSettings, ServingSettings
 from stretto.core.settings import EngineSettings
+from stretto.engine.model import open_network
 
 
 def given(line="", *more, **variables):
@@ -100,6 +102,21 @@ def test_both_syntaxes_of_a_scaled_adapter():
     assert settings.lora == (("a", 2), ("b", 3), ("c", -0.5), ("d", 1))
 
 
+@pytest.mark.parametrize(
+    ("line", "drafter", "is_governed"),
+    [
+        ("", "draft-mtp", True),
+        ("-no-mtp", None, True),
+        ("-mtp -no-mtp", None, True),
+        ("-no-mtp -mtp", "draft-mtp", False),
+    ],
+)
+def test_no_mtp_leaves_the_head_unloaded_and_the_lookups_on(line, drafter, is_governed):
+    settings = engine_settings(given(line))
+    found = open_network(heads.target("qwen35-mtp"), settings).drafter
+    assert (found and found.type, settings.draft.options.stages is None) == (drafter, is_governed)
+
+
 def test_variables_fill_in_what_the_command_line_leaves_out():
     found = given("-c 64", CTX_SIZE="128", N_PARALLEL="2", BATCH="8", THREADS="", HF_REPO="a/b")
     assert engine_settings(found) == EngineSettings(context=64, parallel=2, batch=8)
@@ -140,13 +157,7 @@ def test_asking_for_nothing_that_is_missing_passes_in_silence():
     assert given(line).notices == given(UI="false", NO_CONTEXT_SHIFT="1").notices == []
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        *("-dev CUDA0", "-ot a=CPU,b=CUDA0", "--rpc x"),
-        *("--webui", "--models-dir x", "--sleep-idle-seconds 60"),
-    ],
-)
+@pytest.mark.parametrize("line", ["-dev CUDA0", "-ot a=CPU,b=CUDA0", "--rpc x", "--tools all"])
 def test_a_missing_feature_is_refused_by_name(line):
     with pytest.raises(UsageError, match=f"^{line.split()[0]}: this version of Stretto lacks"):
         given(line)
@@ -165,6 +176,7 @@ def test_a_missing_feature_is_refused_by_name(line):
         ("--rope-scale -2", {}, "--rope-scale: must be from"),
         ("--template-date 2025-02-29", {}, "--template-date: expected a date"),
         ("--load-mode lock", {}, "--load-mode: expected one of"),
+        ("--sleep-idle-seconds 0", {}, "--sleep-idle-seconds: must be 1 or more"),
         ("--path absent", {}, "--path: absent is not a folder"),
         ("", {"PORT": "tcp://x"}, "LLAMA_ARG_PORT: expected a whole number"),
         ("", {"ENDPOINT_METRICS": "maybe"}, "LLAMA_ARG_ENDPOINT_METRICS: expected on or off"),
