@@ -102,7 +102,9 @@ class Service:
 
 def _note_modes_that_are_off(model: Model, default: Request) -> None:
     settings, layout = model.settings, model.layout
-    if layout.movable and model.paging:
+    if model.wiring.encoder:
+        reason = "this model reads its sound a window at a time"
+    elif layout.movable and model.paging:
         reason = "it cannot be combined with --kvflash"
     elif layout.movable and model.encoder:
         reason = "a projector is loaded, and media cannot be shifted; --no-mmproj leaves it out"
