@@ -320,7 +320,8 @@ def test_the_config_deploys_and_scales(tmp_path, monkeypatch):
             body = {"prompt": "Hi", "stream": True, "n": 64} | ENDLESS
             for _ in range(6):
                 streams.enter_context(up.http.stream("POST", "/completion", json=body))
-            names = all_of(up)
+            eventually(lambda: "Upscaling" in (tmp_path / "log").read_text())
+        names = all_of(up)
         eventually(lambda: not any(each["running"] for each in replicas(up).values()))
         for name in names:
             prompt = f"The replica {name} has read this. " * 5

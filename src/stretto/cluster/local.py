@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "RAY_worker_niceness": "0",  # or any other program would starve the replicas
     "RAY_enable_worker_prestart": "0",  # those workers would lack our hook, and go unused
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_register_timeout_seconds": "600",  # on a busy machine, none would make it in 60
     "RAY_COLOR_PREFIX": "0",
     "RAY_DEDUP_LOGS": "0",
     "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray warns of its own calls
