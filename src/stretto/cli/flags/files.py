@@ -1,11 +1,11 @@
 """The files that flags name, however an editor saved them."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from stretto.cli.flags.values import json_object
 from stretto.core.folders import local_path
+from stretto.core.text import file_text
 
 _LARGEST = 16 * 2**20
 
@@ -31,13 +31,9 @@ def text(name: str) -> str:
         raise ValueError(f"cannot read {name}: {error.strerror}") from None
     if len(data) > _LARGEST:
         raise ValueError(f"{name} is larger than the limit of {_LARGEST >> 20} MiB")
-    try:
-        content = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        content = "\0"
-    if "\0" in content:
+    if (content := file_text(data)) is None:
         raise ValueError(f"{name} is not Unicode text; save it as UTF-8")
-    return content.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
+    return content.removesuffix("\n") + "\n"
 
 
 def nonempty_text(name: str) -> str:
