@@ -26,7 +26,6 @@ def one_line_of(result):
         (["serve", "--port", 0, "-m", TINY, "-c", 2**31 - 1], "of memory"),
         (["serve", "-m", TINY, "-ctk", "q3"], "-ctk"),
         (["serve", "-m", TINY, "--api-key", ""], "--api-key: must not be empty"),
-        (["serve"], "-m"),
         (["chat", "-m", TINY, "--temp", "nan"], "--temp"),
         (["serve", "-m", "absent.gguf", "--repeat-penalty", 0], "--repeat-penalty"),
         (["serve", "-m", "absent.gguf", "--ssl-cert-file", TINY], "--ssl-cert-file"),
@@ -39,6 +38,12 @@ def one_line_of(result):
 )
 def test_a_mistake_gets_one_line(arguments, cause):
     assert cause in one_line_of(run_stretto(*arguments))
+
+
+def test_serve_with_no_model_named_or_cached(tmp_path, monkeypatch):
+    for variable in "HF_HUB_CACHE", "STRETTO_CACHE", "LLAMA_CACHE":
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert "-m PATH" in one_line_of(run_stretto("serve", "--port", 0))
 
 
 def test_a_port_in_use():
