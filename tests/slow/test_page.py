@@ -254,6 +254,9 @@ def test_a_phone_with_a_key_a_prefix_and_a_sound(browser):
         tab.page.get_by_role("link", name="New chat").click()
         expect(tab.page.get_by_role("navigation")).to_be_hidden()
         expect(tab.replies).to_have_count(0)
+        tab.button("Settings").click()
+        tab.button("Forget API key").click()
+        expect(tab.page.get_by_role("textbox", name="API key")).to_be_visible()
 
 
 def test_a_routers_models_can_be_picked(browser, tmp_path):

@@ -25,7 +25,7 @@ export const loadingModel = () => (server.isRouter ? { model: server.model, auto
 /** Where the model is not loaded yet, all kinds: the server then says what it cannot read. */
 export const mediaKinds = () =>
   Object.keys(MODALITIES).filter(
-    (kind) => !server.props || server.props.modalities?.[MODALITIES[kind]],
+    (kind) => server.chats && (!server.props || server.props.modalities?.[MODALITIES[kind]]),
   );
 
 /** Tries until the server answers. Only with `load` does a router load the model. */
