@@ -91,7 +91,8 @@ def _load(given: Given, running: ExitStack) -> tuple[Service | None, Voices | No
 
     start_logging(given)
     if given.get("threads", 0) <= 0:  # not all of the machine's cores, which replicas may share
-        cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+        context: Any = ray.get_runtime_context()
+        cpus = context.get_assigned_resources().get("CPU", 1)
         given["threads"] = max(1, int(cpus))
     return load(given, prepare_service(given), running)
 

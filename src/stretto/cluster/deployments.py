@@ -19,12 +19,13 @@ _DRAIN_SECONDS = 20
 
 
 def replicas(load: Loader, parallel: int, **options: Any) -> serve.Application:
-    router = RequestRouterConfig(
-        request_router_class=PrefixRouter, request_router_kwargs={"parallel": parallel}
-    )
+    router: dict[str, Any] = {
+        "request_router_class": PrefixRouter,
+        "request_router_kwargs": {"parallel": parallel},
+    }
     deployment = serve.deployment(
         Replica,
-        request_router_config=router,
+        request_router_config=RequestRouterConfig(**router),
         max_ongoing_requests=MOST_ONGOING,
         health_check_period_s=2,
         graceful_shutdown_wait_loop_s=0.2,
@@ -36,7 +37,7 @@ def replicas(load: Loader, parallel: int, **options: Any) -> serve.Application:
 
 def behind_proxy(replicas: serve.Application, access: Access, site: Site) -> serve.Application:
     """One front, since it alone knows where prefixes and stored replies are."""
-    deployment = serve.deployment(
+    deployment: serve.Deployment = serve.deployment(
         serve.ingress()(_Ingress),
         name="Front",
         max_ongoing_requests=MOST_ONGOING,
@@ -46,7 +47,7 @@ def behind_proxy(replicas: serve.Application, access: Access, site: Site) -> ser
 
 
 class _Ingress:
-    def __init__(self, replicas: DeploymentHandle, access: Access, site: Site) -> None:
+    def __init__(self, replicas: DeploymentHandle[Any], access: Access, site: Site) -> None:
         self._front = site.around(Guard(Front(replicas), access), access)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

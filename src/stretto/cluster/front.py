@@ -40,7 +40,7 @@ _FILLS_NO_CACHE = re.compile(r".*(tokens|tokenize|apply-template)")
 class Front:
     """It belongs behind a `Guard`. Every route answers 503 until `replicas` is set."""
 
-    def __init__(self, replicas: DeploymentHandle | None = None) -> None:
+    def __init__(self, replicas: DeploymentHandle[Any] | None = None) -> None:
         self.replicas, self._owners = replicas, Owners()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,12 +85,12 @@ def _clues(scope: Scope, body: bytes) -> tuple[Chain, list[str]]:
     return chain, stems_in(scope["path"], fields)
 
 
-async def _list(replicas: DeploymentHandle) -> Response:
+async def _list(replicas: DeploymentHandle[Any]) -> Response:
     answers = await _ask_all(replicas, "describe")
     return json_response(sorted(answers, key=lambda each: each["id"]))
 
 
-async def _metrics(replicas: DeploymentHandle, scope: Scope) -> Response:
+async def _metrics(replicas: DeploymentHandle[Any], scope: Scope) -> Response:
     reports = {}
     for name, (opening, body) in await _ask_all(replicas, "fetch", portable(scope)):
         if opening["status"] != 200:
@@ -101,13 +101,12 @@ async def _metrics(replicas: DeploymentHandle, scope: Scope) -> Response:
     return Response(merged(reports), headers={"content-type": "text/plain; version=0.0.4"})
 
 
-async def _ask_all(replicas: DeploymentHandle, method: str, *arguments: Any) -> list[Any]:
+async def _ask_all(replicas: DeploymentHandle[Any], method: str, *arguments: Any) -> list[Any]:
     """The answers of those that give one. Ray's public way gives none if one replica hangs."""
     try:
         async with asyncio.timeout(MONITOR_PATIENCE):
-            calls = await replicas.broadcast(
-                method, Wish(), *arguments
-            )._fetch_replica_results_async()
+            asked: Any = replicas.broadcast(method, Wish(), *arguments)
+            calls = await asked._fetch_replica_results_async()
     except (RayError, RayServeException, TimeoutError):
         return []
     waits = (asyncio.wait_for(call.get_async(), MONITOR_PATIENCE) for call in calls)

@@ -49,8 +49,9 @@ def local_ray(cpus: int) -> Iterator[None]:
         try:
             yield
         finally:
-            with redirect_stdout(io.StringIO()):  # where Ray reports that its controller has died
-                serve.shutdown()  # so that the replicas save their caches
+            # First Serve, so that the replicas save their caches. Ray prints that as a failure.
+            with redirect_stdout(io.StringIO()):
+                serve.shutdown()  # type: ignore[no-untyped-call]
                 stopping.close()
 
 
@@ -87,10 +88,10 @@ def confine_worker() -> None:
     """Each replica opens a gRPC port on all interfaces, whatever the node's address."""
     from ray.serve._private import replica
 
-    def on_loopback(server: object, address: str) -> int:
+    def on_loopback(server: object, address: str) -> object:
         return add_port(server, "127.0.0.1:0")
 
-    add_port = replica.add_port_to_grpc_server
+    add_port = vars(replica)["add_port_to_grpc_server"]
     _override(replica, "add_port_to_grpc_server", on_loopback)
 
 

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
@@ -27,7 +28,7 @@ NONE_IS_UP = "no replica is up; send the request again"
 
 @dataclass
 class Relay:
-    replicas: DeploymentHandle
+    replicas: DeploymentHandle[Any]
     scope: Scope
     receive: Receive
     send: Send
@@ -50,7 +51,7 @@ class Relay:
 
     async def _reply(self, wish: Wish, first: Message) -> None:
         exchange = self.replicas.options(stream=True).exchange
-        outputs = exchange.remote(wish, self._call, portable(self.scope), first)
+        outputs: Any = exchange.remote(wish, self._call, portable(self.scope), first)
         patience = MONITOR_PATIENCE if self.scope["path"].endswith("/health") else _PATIENCE
         try:
             try:

@@ -43,7 +43,7 @@ class Replica:
         self, wish: Wish, call: str, scope: Scope, first: Message
     ) -> AsyncIterator[Output]:
         """Runs one ASGI call. The first output is empty, and says that it was taken."""
-        self._inboxes[call] = inbox = asyncio.Queue(1)
+        inbox = self._inboxes[call] = asyncio.Queue[Message](1)
         inbox.put_nowait(first)
         outbox: list[Message] = []
         has_news = asyncio.Event()
