@@ -2,23 +2,27 @@
 
 import numpy as np
 import pytest
+from support import voxtral_realtime, whisper
 from support.fixtures import ENCODERS, TEXT, expected
 from support.matching import EXACT, KERNELS, distance, error, hidden_states, logits_of, opened
 from support.models import FIXTURE, TINY, all_logits, cpu, reference
+from support.speech import write_soprano
 from support.vision import VISION, language
 
 from stretto.core.batch import Traits
 from stretto.models import FAMILIES, build_network
 from stretto.models.blocks.rope import short_context
+from stretto.weights.convert import convert
 from stretto.weights.model_file import ModelFile
 
 MXFP4 = 0.18  # its kernel rounds activations to 8 bits; this is twice llama.cpp's error
 
 
-def test_every_family_has_a_fixture():
-    covered = {opened(name).metadata["general.architecture"] for name in [*TEXT, *ENCODERS]}
-    covered |= {ModelFile.open(language(name)).metadata["general.architecture"] for name in VISION}
-    assert covered == set(FAMILIES)
+def test_every_family_has_a_fixture(tmp_path):
+    convert(write_soprano(tmp_path / "soprano"), soprano := tmp_path / "s.gguf", "f16", "soprano")
+    paths = [*map(language, VISION), whisper.converted(), voxtral_realtime.converted(), soprano]
+    files = [*map(opened, [*TEXT, *ENCODERS]), *map(ModelFile.open, paths)]
+    assert {file.metadata["general.architecture"] for file in files} == set(FAMILIES)
 
 
 @pytest.mark.parametrize("chunk", [None, 13])
