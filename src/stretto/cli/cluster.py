@@ -99,5 +99,9 @@ def _load(given: Given, running: ExitStack) -> tuple[Service | None, Voices | No
 
 def _cause(error: RuntimeError) -> str:
     """Ray reports a replica's failure as a text, which ends with its traceback."""
-    causes = re.findall(r"^[\w.]*Error: (.*)", str(error), re.MULTILINE)
+    from ray import serve
+
+    applications = serve.status().applications.values()
+    report = "\n".join(each.message for app in applications for each in app.deployments.values())
+    causes = re.findall(r"^[\w.]*Error: (.*)", report, re.MULTILINE)
     return causes[-1] if causes else f"the replicas did not start: {error}"
