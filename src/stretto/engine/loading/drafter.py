@@ -25,7 +25,9 @@ def with_drafter(wiring: Wiring, settings: DraftSettings) -> Wiring:
     drafter: DraftNetwork | None = None
     if settings.model:
         if not isinstance(decoder, Decoder):
-            raise ModelError(f"{target.file.path.name} writes no text, so it needs no drafter")
+            raise ModelError(
+                f"{target.file.path.name} takes no drafter: it is not a language model"
+            )
         source = Source(ModelFile.open(locate(settings.model)), target.context, drafts=True)
         drafter = _from_file(source, target, decoder)
     elif settings.mtp and isinstance(decoder, Decoder) and has_mtp(target):
