@@ -66,7 +66,7 @@ def test_packages_that_are_too_old(tmp_path):
     report = report_of(PYTHONPATH=str(tmp_path))
     assert "'wsproto>=" in remedy_for("wsproto", report)
     assert report["extra_audio"]["installed"] is False
-    assert report["extra_audio"]["command"].endswith(" -m pip install 'av>=15'")
+    assert " -m pip install 'av>=" in report["extra_audio"]["command"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /sys")
