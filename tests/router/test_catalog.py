@@ -39,6 +39,19 @@ def test_what_a_folder_holds(listed, tmp_path):
     assert found["eyes"]["mmproj"] == str(tmp_path / "eyes/mmproj-F16.gguf")
 
 
+def test_a_link_that_cannot_be_followed_hides_no_other_model(listed, tmp_path):
+    touch(tmp_path, "a.gguf")
+    (tmp_path / "b.gguf").symlink_to("x" * 300)  # unlike a folder's mode, this stops root too
+    assert listed().keys() == {"a"}
+
+
+def test_a_folder_that_has_gone_is_named(tmp_path):
+    given = parse(["serve", "--models-dir", str(tmp_path)], {})
+    tmp_path.rmdir()
+    with pytest.raises(UsageError, match=r"--models-dir: cannot read .*: No such file"):
+        entries(given)
+
+
 def test_a_cached_model_has_its_hub_name_and_is_never_fetched(listed, tmp_path, monkeypatch):
     monkeypatch.setenv("STRETTO_CACHE", str(tmp_path / "cache"))
     touch(tmp_path, "cache/models/owner--Name-1B-q8_0.gguf")
@@ -85,12 +98,31 @@ def test_a_preset_however_it_was_saved(listed, encoding, newline):
 
 
 @pytest.mark.parametrize(
+    ("lines", "key", "value"),
+    [
+        ('m = "my models/a #1.gguf"  ; the first', "model", "my models/a #1.gguf"),
+        ("m=a#1.gguf\t# the first", "model", "a#1.gguf"),
+        ('m = "a" and "b"', "model", '"a" and "b"'),
+        ("c = '512'", "context", 512),
+        ("--ctx-size = 512", "context", 512),
+        ("c = 1\n[ a ]; see [b]\nc = 512", "context", 512),
+        ("tags = x\ntags = y", "tags", ["x", "y"]),
+        ("LLAMA_ARG_NO_CONTEXT_SHIFT = 1", "context_shift", False),
+    ],
+)
+def test_a_preset_however_it_was_typed(listed, lines, key, value):
+    [entry] = listed(f"[a]\nm = x\n{lines}").values()
+    assert entry.settings[key] == value
+
+
+@pytest.mark.parametrize(
     ("preset", "message"),
     [
         ("[a]\nm = x\nctx-sise = 1", r"\[a\]: ctx-sise is not a flag"),
         ("[a]\nm = x\nc = many", r"\[a\]: -c: expected a whole number"),
         ("[a]\nm = x\nload-on-startup = soon", "load-on-startup: expected on or off"),
         ("[a]\nm = x\nmetrics", "line 3: expected"),
+        ("[a] m = x", "line 1: expected"),
         ("[a]\nm = x\n[b]\nm = y\nalias = a", "the alias a already stands for a"),
         ("[*]\napi-key = secret", "give --api-key on the command line"),
     ],

@@ -37,8 +37,11 @@ def entries(given: Given) -> list[Entry]:
         _drop(shared, _OF_ONE_MODEL, "for all models: it belongs in one's section of a preset")
     line = {key: value for key, value in given.items() if given.spellings[key].startswith("-")}
     sources = discovery.in_caches()
-    if "models_folder" in given:
-        sources |= discovery.in_folder(given["models_folder"])
+    if folder := given.get("models_folder"):
+        try:
+            sources |= discovery.in_folder(folder)
+        except OSError as error:
+            raise UsageError(f"--models-dir: cannot read {folder}: {error.strerror}") from None
     found = []
     for name in sorted(sources | presets):
         section = presets.get(name, Given("serve"))

@@ -1,5 +1,6 @@
 """The models in a folder and in the caches: by name, the values of the flags that load each."""
 
+import os
 import re
 from pathlib import Path, PurePosixPath
 
@@ -23,10 +24,10 @@ def in_folder(folder: Path) -> dict[str, Source]:
     found: dict[str, Source] = {
         name: {"model": str(folder / file)}
         for name, file in files.items()
-        if (folder / file).is_file()
+        if os.path.isfile(folder / file)  # noqa: PTH113 (pathlib raises on a link it may not follow)
     }
     for name in names:
-        if (folder / name).is_dir() and (source := _in_own_folder(folder / name)):
+        if source := _in_own_folder(folder / name):
             found[name] = source
     return found
 
@@ -54,7 +55,7 @@ def in_caches() -> dict[str, Source]:
 def _in_own_folder(folder: Path) -> Source | None:
     try:
         names = _names_in(folder)
-    except OSError:  # such as lost+found
+    except OSError:  # a file, or a folder such as lost+found
         return None
     if models := gguf_models(names):
         projectors = [name for name in names if re.search(r"mmproj.*\.gguf$", name, re.IGNORECASE)]
