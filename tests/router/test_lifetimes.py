@@ -1,5 +1,6 @@
 """Sleeping, stopping and dying."""
 
+import re
 import signal
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,9 @@ import pytest
 from support.models import TINY
 from support.router import QUICK, endless, has_ended, process_of, statuses, until, watching
 from support.server import run_stretto, serving
+
+from stretto.cli.serve import DRAIN_SECONDS
+from stretto.router.link import SAVING_SECONDS
 
 SLEEPY = "-m", TINY, *QUICK, "-c", 65536, "--sleep-idle-seconds", 1, "--metrics"
 FAULT = """
@@ -21,6 +25,17 @@ def step(self, step=StepLoop.step, armed=Path(__file__).with_name("armed")):
     step(self)
 
 StepLoop.step = step
+"""
+SLOW_START = """
+import asyncio, sys
+
+async def late(*arguments, start=asyncio.start_unix_server, **options):
+    await asyncio.sleep(3)
+    return await start(*arguments, **options)
+
+asyncio.start_unix_server = late
+if "stretto.cli.child" in sys.orig_argv:
+    print("a greeting from the site", flush=True)
 """
 
 
@@ -62,6 +77,19 @@ def test_one_of_many_sleeps_and_is_woken_even_without_autoload(tmp_path):
         server.process.terminate()
         assert all(event["model"] == "a" for event in events)  # the stream ends, and is not cut
         assert server.process.wait(60) == 0
+
+
+def test_a_model_loads_though_it_listens_late_and_its_python_prints(tmp_path, monkeypatch):
+    (tmp_path / "a.gguf").symlink_to(TINY)
+    (tmp_path / "sitecustomize.py").write_text(SLOW_START)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with serving("--models-dir", tmp_path, *QUICK) as server:
+        assert server.post("/tokenize", model="a", content="a")["tokens"]
+
+
+def test_systemd_waits_for_requests_and_for_prompts_to_be_saved():
+    unit = (Path(__file__).parents[2] / "deploy/stretto.service").read_text()
+    assert int(re.search(r"TimeoutStopSec=(\d+)", unit)[1]) > DRAIN_SECONDS + SAVING_SECONDS
 
 
 def test_a_model_dies_with_its_router():

@@ -18,14 +18,13 @@ from stretto.core.errors import StrettoError, as_failure
 from stretto.router.link import SAVING_SECONDS
 
 
-def main(name: str, descriptor: str) -> int:
-    report = os.fdopen(os.dup(1), "w", errors="replace")
-    os.dup2(2, 1)  # so that no library's output is taken for the report
+def main(name: str, socket_descriptor: str, report_descriptor: str) -> int:
+    report = os.fdopen(int(report_descriptor), "w", errors="replace")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     threading.excepthook = _crash
     with ExitStack() as running, suppress(KeyboardInterrupt, EOFError):
-        listener = socket.socket(fileno=int(descriptor))
+        listener = socket.socket(fileno=int(socket_descriptor))
         running.callback(_remove, Path(listener.getsockname()))
         try:
             _serve(name, pickle.load(sys.stdin.buffer), listener, report, running)

@@ -1,10 +1,11 @@
 """A model's process, as the router sees it.
 
 It reads its settings from its standard input, and ends when that closes, so it never outlives the
-router. It writes one line to its standard output: an empty one once it serves, or why it cannot.
+router. It writes one line to a pipe of its own: an empty one once it serves, or why it cannot.
 """
 
 import asyncio
+import os
 import pickle
 import shutil
 import signal
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from stretto.api.exchange import hand_over
@@ -32,19 +33,20 @@ class Child:
         self._refusal = ""
         self._reported, self._ended = asyncio.Event(), asyncio.Event()
         self._socket = Path(tempfile.mkdtemp(prefix="stretto-")) / "model"  # for this user alone
-        try:
-            with socket.socket(socket.AF_UNIX) as listener:
-                listener.bind(str(self._socket))
-                self._process = subprocess.Popen(
-                    [*_PROGRAM, name, str(listener.fileno())],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    pass_fds=[listener.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the router
-                )
-        except OSError:
-            self._remove_socket()
-            raise
+        with ExitStack() as on_failure, ExitStack() as handed_over:
+            on_failure.callback(self._remove_socket)
+            listener = handed_over.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(str(self._socket))
+            reading, writing = os.pipe()
+            handed_over.callback(os.close, writing)
+            self._report = on_failure.enter_context(os.fdopen(reading, "rb"))
+            self._process = subprocess.Popen(
+                [*_PROGRAM, name, str(listener.fileno()), str(writing)],
+                stdin=subprocess.PIPE,
+                pass_fds=[listener.fileno(), writing],
+                start_new_session=True,  # Ctrl-C is for the router
+            )
+            on_failure.pop_all()
         # Not asyncio's subprocesses: the event loop ends before the children do.
         self._watcher = threading.Thread(target=self._watch, args=[settings], daemon=True)
         self._watcher.start()
@@ -93,12 +95,11 @@ class Child:
     def _watch(self, settings: object) -> None:
         process = self._process
         assert process.stdin
-        assert process.stdout
         with suppress(OSError, ValueError):  # it has died, or been stopped, already
             process.stdin.write(pickle.dumps(settings))
             process.stdin.flush()
-        with process.stdout:
-            line = process.stdout.readline()
+        with self._report:
+            line = self._report.readline()
         self._refusal = line.decode(errors="replace").strip()
         if line == b"\n":
             hand_over(self._loop, self._reported.set)

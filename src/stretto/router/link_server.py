@@ -25,9 +25,11 @@ class LinkServer:
     def __init__(self, listener: socket.socket) -> None:
         self._listener, self._app = listener, create_app(access=None)
         self._links: set[Link] = set()
+        self._listening = threading.Event()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._run, name="stretto-links", daemon=True).start()
+        self._listening.wait()  # or a small model could be ready first, and its router be refused
         return self
 
     def offer(self, service: Service | None, voices: Voices | None) -> None:
@@ -46,6 +48,7 @@ class LinkServer:
             server = await asyncio.start_unix_server(
                 self._serve, sock=self._listener, backlog=_BACKLOG
             )
+            self._listening.set()
             await server.serve_forever()
 
         asyncio.run(accept())
