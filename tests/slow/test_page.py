@@ -42,6 +42,11 @@ SAVED_REPLY = """async () => {
   const [conversation] = await (await import("./web/store.js")).readAll();
   return conversation.messages.at(-1).content;
 }"""
+DRAWN_TEXT = """async (text) => {
+  const parent = document.createElement("div");
+  (await import("./web/markdown.js")).drawMarkdown(parent, text);
+  return parent.textContent;
+}"""
 HAND_OVER = """(target, [kind, name, type]) => {
   const files = new DataTransfer();
   files.items.add(new File(["x"], name, { type }));
@@ -90,6 +95,12 @@ def test_markdown_is_drawn_and_nothing_in_it_runs_or_loads(tab, server):
     assert tab.page.evaluate("navigator.clipboard.readText()") == 'print("<hi>")'
     tab.say(">" * 3000 + " deep")
     assert tab.ask("Nest.").endswith("deep")
+
+
+def test_a_list_of_any_depth_is_drawn(tab):
+    """At some depths the lexer still fits into the stack, and the drawing does not."""
+    for depth in range(1000, 3000, 125):
+        assert tab.page.evaluate(DRAWN_TEXT, "- " * depth + "deep").endswith("deep")
 
 
 def test_reasoning_and_calls_are_folded_and_a_call_can_be_answered(tab):

@@ -12,9 +12,17 @@ const NAMED = new Map(
 );
 const sources = new WeakMap();
 
-/** Leaves alone the blocks that are unchanged, so that a selection outlasts streaming. */
 export function drawMarkdown(parent, text) {
-  const blocks = lex(text).filter(({ type }) => type !== "space" && type !== "def");
+  try {
+    drawBlocks(parent, Lexer.lex(text, { gfm: true, breaks: true }));
+  } catch {
+    parent.replaceChildren(literal({ raw: text, block: true })); // nested deeper than the stack
+  }
+}
+
+/** Leaves alone those that are unchanged, so that a selection outlasts streaming. */
+function drawBlocks(parent, tokens) {
+  const blocks = tokens.filter(({ type }) => type !== "space" && type !== "def");
   blocks.forEach((token, index) => {
     const old = parent.childNodes[index];
     const source = token.raw.includes("[") ? JSON.stringify(token) : token.raw; // links resolve late
@@ -25,14 +33,6 @@ export function drawMarkdown(parent, text) {
     else parent.append(drawn);
   });
   while (parent.childNodes.length > blocks.length) parent.lastChild.remove();
-}
-
-function lex(text) {
-  try {
-    return Lexer.lex(text, { gfm: true, breaks: true });
-  } catch {
-    return [{ type: "html", block: true, raw: text }]; // nested deeper than the stack
-  }
 }
 
 const nodes = (tokens) => tokens.map(node);
