@@ -19,6 +19,7 @@ from stretto.cli.loading import model_path, voice_paths
 from stretto.cli.service import prepare_service
 from stretto.cli.settings import fields_of
 from stretto.cli.voices import load_voices
+from stretto.core.heap import trimmed_heap
 from stretto.speaking.voice import Voices
 from stretto.weights.locate_voice import is_piper_voice
 
@@ -68,6 +69,7 @@ def load(
     """At least one of the two."""
     # How long a step may have to wait for the GIL while another thread parses a large request.
     sys.setswitchinterval(0.001)
+    running.enter_context(trimmed_heap())
     paths, path, service = voice_paths(given), model_path(given), None
     if is_piper_voice(path):
         paths.insert(0, path)
