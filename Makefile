@@ -6,8 +6,9 @@ FLAGS ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find csrc -type f)
+CUDA := $(wildcard src/stretto/backends/cuda/kernels/* tests/support/emulator/*.[ch]*)
 
-.PHONY: serve test test-slow test-neon test-acceptance test-sanitizers test-dist
+.PHONY: serve test test-slow test-neon test-acceptance test-sanitizers test-dist test-gpu
 .PHONY: dist lint format clean
 
 serve: .venv/installed
@@ -31,6 +32,11 @@ test-acceptance: .venv/installed .venv/tools
 test-sanitizers: .venv/installed .venv/tools
 	tests/slow/sanitizers.sh
 
+# Once the extra `cuda` is in .venv, it needs no network.
+test-gpu: .venv/installed .venv/tools
+	$(BIN)/pytest -q -m gpu tests --device CUDA0
+	$(BIN)/python benchmarks/gpu.py
+
 test-dist:
 	PYTHON='$(PYTHON)' tests/slow/dist.sh
 
@@ -48,12 +54,12 @@ lint: .venv/installed .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(CUDA)
 
 format: .venv/tools
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(NATIVE)
+	@$(BIN)/clang-format -i $(NATIVE) $(CUDA)
 
 clean:
 	rm -rf .venv build dist

@@ -157,7 +157,15 @@ def test_asking_for_nothing_that_is_missing_passes_in_silence():
     assert given(line).notices == given(UI="false", NO_CONTEXT_SHIFT="1").notices == []
 
 
-@pytest.mark.parametrize("line", ["-dev CUDA0", "-ot a=CPU,b=CUDA0", "--rpc x", "--tools all"])
+@pytest.mark.parametrize(
+    ("line", "device"),
+    [("", "cpu"), ("-ngl 99", "cpu"), ("-dev none", "cpu"), ("-dev cuda1", "CUDA1")],
+)
+def test_a_gpu_is_used_only_if_it_is_named(line, device):
+    assert engine_settings(given(line)).device == device
+
+
+@pytest.mark.parametrize("line", ["-ot a=CPU,b=CUDA0", "--rpc x", "--tools all"])
 def test_a_missing_feature_is_refused_by_name(line):
     with pytest.raises(UsageError, match=f"^{line.split()[0]}: this version of Stretto lacks"):
         given(line)
@@ -168,6 +176,7 @@ def test_a_missing_feature_is_refused_by_name(line):
     [
         ("-c many", {}, "-c: expected a whole number"),
         ("-c", {}, "-c: expected N"),
+        ("-dev CUDA0,CUDA1", {}, "-dev: expected cpu, or one GPU"),
         ("--ctx-sise 1", {}, "did you mean --ctx-size"),
         ("--metrics secret", {}, "^a value follows no flag"),
         ("-l 5", {}, "-l: expected ID"),

@@ -15,8 +15,8 @@ from stretto.core.batch import Traits
 from stretto.core.errors import ModelError, UnavailableError
 from stretto.core.sampling import SamplingSettings
 from stretto.core.settings import EngineSettings
-from stretto.engine import model as loading
 from stretto.engine.engine import Engine
+from stretto.engine.loading import hardware as loading
 from stretto.engine.messages import Failed, Request, Token
 from stretto.engine.model import load_model
 from stretto.models import build_network

@@ -16,7 +16,7 @@ from support.server import serving
 
 from stretto.core.errors import ModelError, StrettoError
 from stretto.core.settings import EngineSettings
-from stretto.engine import model as loading
+from stretto.engine.loading import hardware as loading
 from stretto.engine.loading.expert_placement import least_budget, place
 from stretto.engine.model import load_model
 from stretto.weights.convert import convert

@@ -85,6 +85,13 @@ def test_the_kernels_match(name, isa):
     check(name, cpu, ["short"], 0.01, KERNELS)
 
 
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AUDIO)
+def test_the_gpu_matches(name, gpu):
+    check(name, gpu, ["short"], 0.01, KERNELS)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", AUDIO)
 def test_the_shortest_clip_and_one_past_a_window_match(name):

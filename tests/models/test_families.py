@@ -46,6 +46,12 @@ def test_the_kernels_match_with_the_same_bits_in_any_chunks(name, isa):
         assert np.array_equal(all_logits(backend, arrays["tokens"], chunk=chunk), whole)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", TEXT)
+def test_the_gpu_matches(name, gpu):
+    assert error(opened(name), name, gpu, chunk=70) < KERNELS
+
+
 def test_llama_matches_from_llama_cpps_file(isa):
     arrays, network = np.load(FIXTURE / "expected.npz"), build_network(ModelFile.open(TINY))
     for backend, bound in (reference, EXACT), (cpu, 0.084):
@@ -91,3 +97,9 @@ def test_an_encoder_matches_on_the_reference(name):
 @pytest.mark.parametrize("name", ENCODERS)
 def test_an_encoder_matches_on_the_kernels(name, isa):
     check_encoder(name, cpu, 0.01)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoder_matches_on_the_gpu(name, gpu):
+    check_encoder(name, gpu, 0.01)

@@ -71,6 +71,13 @@ def test_the_kernels_match(name, isa):
     check(name, *loaded(name, cpu), 0.01, KERNELS)
 
 
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VISION)
+def test_the_gpu_matches(name, gpu):
+    check(name, *loaded(name, gpu), 0.01, KERNELS)
+
+
 @pytest.mark.parametrize("name", VISION)
 def test_the_bits_are_the_same_for_any_chunks_and_threads(name, isa, monkeypatch):
     tiles = [case["tiles"][0] for case in cases(name).values()]

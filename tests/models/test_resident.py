@@ -1,5 +1,7 @@
 """Attention over some of a sequence's pages, and the masses by which they are chosen."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support.fixtures import converted
@@ -12,6 +14,9 @@ from stretto.engine.model import open_network
 TOKENS = np.random.default_rng(0).integers(0, 256, 173).tolist()
 PAGES = [4, 2, 5, 0, 3, 1]
 SOME = Resident((0, 2), 4, stressed=(2,), stress=2)
+families = pytest.mark.parametrize(
+    "name", ["qwen3", "qwen35", "gemma3", "gemma4", "gpt-oss", "deepseek2"]
+)
 
 
 def last_span(resident):
@@ -29,10 +34,20 @@ def last_logits(backend, resident):
     return backend.logits(17)
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen35", "gemma3", "gemma4", "gpt-oss", "deepseek2"])
+@families
 def test_the_kernels_agree_with_the_reference(name):
+    assert_agrees(name, partial(cpu, cache_type_k="f32"))
+
+
+@pytest.mark.gpu
+@families
+def test_so_does_the_gpu(name, gpu):
+    assert_agrees(name, gpu)
+
+
+def assert_agrees(name, backend):
     network = open_network(converted(name), EngineSettings())
-    ours, truth = after_prompt(cpu(network, cache_type_k="f32")), after_prompt(reference(network))
+    ours, truth = after_prompt(backend(network)), after_prompt(reference(network))
     whole, found, expected = last_logits(ours, None), *(last_logits(b, SOME) for b in (ours, truth))
     assert np.abs(found - expected).max() < 0.1 * np.abs(whole - expected).max()
 

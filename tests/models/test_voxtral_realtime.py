@@ -55,6 +55,12 @@ def test_the_kernels_match_transformers(isa):
     assert_matches(cpu, 0.01, KERNELS)
 
 
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_the_gpu_matches_transformers(gpu):
+    assert_matches(gpu, 0.01, KERNELS)
+
+
 def test_no_bit_depends_on_the_pieces_or_on_other_streams(isa):
     listener, _ = loaded(cpu, streams=2)
     whole = encoded(listener, [16])

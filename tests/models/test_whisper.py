@@ -60,6 +60,16 @@ def test_the_kernels_give_the_same_bits_however_steps_are_cut(isa):
         assert np.array_equal(last_logits(backend, media, chunk), whole)
 
 
+@pytest.mark.gpu
+def test_the_gpu(gpu):
+    backend, media, rows = heard(gpu)
+    assert np.abs(rows[::25] - expected()["encoded"]).max() < 0.01
+    assert distance(last_logits(backend, media, 125), expected()["logits"]) < KERNELS
+    alone = last_logits(backend, media, tokens=[491, 20, 21])
+    backend.run(Batch([Span([491, 30, 20, 21], ROWS, PAGES, 4, lag=ROWS, parents=[0, 0, 2])]))
+    assert distance(np.array([backend.logits(row) for row in (0, 2, 3)]), alone) < KERNELS
+
+
 def test_a_branch_of_a_draft_in_the_page_that_the_sound_shares(isa):
     backend, media, _ = heard(cpu)
     alone = last_logits(backend, media, tokens=[491, 20, 21, 22])

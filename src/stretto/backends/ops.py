@@ -1,6 +1,6 @@
 """The contracts between model families, back ends and the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar
@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stretto.core.batch import NEVER, Batch, Candidates, Capacity, Move, Span, Stores
+from stretto.core.batch import NEVER, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.weights.model_file import Tensor
 
 Floats = NDArray[np.float32]
@@ -77,6 +77,18 @@ class PagedLayer:
     @property
     def expires(self) -> bool:
         return self.causal and self.window > 0
+
+
+def kept_by(layers: Collection[PagedLayer], page: int, window_page: int, state: int) -> Layout:
+    """The sizes are in bytes."""
+    return Layout(
+        page,
+        window_page,
+        state,
+        window=max((layer.window for layer in layers if layer.expires), default=0),
+        causal=all(layer.causal or layer.drafts for layer in layers),
+        movable=not state and all(layer.rope and not layer.expires for layer in layers),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,7 +47,7 @@ def pieces_of(path: list[Node]) -> dict[Piece, Held]:
 
 
 def contents(stores: Stores, part: Part, number: int) -> memoryview:
-    return stores[part](number) if number >= 0 else memoryview(bytearray())
+    return stores[:3][part](number) if number >= 0 else memoryview(bytearray())
 
 
 def load(
@@ -62,6 +62,8 @@ def load(
         memory = contents(stores, piece.part, number)
         if not (is_whole := read(piece, memory)):
             memory[:] = bytes(len(memory))  # a later owner must not find infinities there
+        if number >= 0:
+            stores.put_back(piece.part, number, memory)
         return is_whole
 
     for piece in pieces:

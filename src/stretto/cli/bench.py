@@ -28,20 +28,21 @@ _COLUMNS = {
 def run(given: Given) -> None:
     model = load_model(model_path(given), engine_settings(given))
     lock_if_asked(given)
-    assert isinstance(model.backend, CpuBackend)
     with Console(stderr=True).status("measuring", refresh_per_second=1):
         results = {
             workload.name: {"users": workload.users, "prompt_tokens": workload.prompt_tokens}
             | {name: round(value, 3) for name, value in measured._asdict().items()}
             for workload, measured in measure_all(model, given.get("repetitions", 3))
         }
-    report = {
+    report: dict[str, Any] = {
         "model": given.get("hf_repo") or model.file.path.name,
         "cpu": cpu_name(),
-        "instruction_set": model.backend.instruction_set,
-        "threads": model.backend.threads,
-        "results": results,
     }
+    if isinstance(backend := model.backend, CpuBackend):
+        report |= {"instruction_set": backend.instruction_set, "threads": backend.threads}
+    else:
+        report["gpu"] = backend.name
+    report["results"] = results
     if given.get("json"):
         print(json.dumps(report, indent=2))
     else:

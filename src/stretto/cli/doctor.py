@@ -96,7 +96,7 @@ def _kernels() -> Findings:
 
 def _gpu() -> Findings:
     makers = gpu_makers()
-    text = f"{', '.join(makers) or 'none found'}; this version runs on the CPU only"
+    text = f"{', '.join(makers) or 'none found'}; --device uses an NVIDIA one, unverified"
     yield Fact("gpu", text, {"found": makers, "used": False})
 
 

@@ -15,7 +15,8 @@ from stretto.core.display import in_units
 from stretto.core.folders import local_path
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import least_capacity
-from stretto.engine.model import WORKING_MEMORY, open_network
+from stretto.engine.loading.hardware import WORKING_MEMORY
+from stretto.engine.model import open_network
 from stretto.engine.pooling import chosen_pooling
 from stretto.models import Wiring
 from stretto.models.control_vector import load_directions

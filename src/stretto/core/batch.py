@@ -50,6 +50,8 @@ class Stores(NamedTuple):
     pages: Callable[[int], memoryview]
     window_pages: Callable[[int], memoryview]
     states: Callable[[int], memoryview]
+    # On a device, those give copies. This takes one back, by its kind's index and its number.
+    put_back: Callable[[int, int, memoryview], None] = lambda kind, number, memory: None
 
 
 class Draw(NamedTuple):

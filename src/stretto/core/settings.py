@@ -39,6 +39,7 @@ class EngineSettings:
     context: int = 0  # tokens in one request; 0 is the model's own limit, if that fits in memory
     parallel: int = 4  # requests that run at once
     threads: int = 0  # 0 is the physical cores that this process may use
+    device: str = "cpu"  # or a GPU, as in CUDA0
     batch: int = 512  # tokens in one step
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"

@@ -4,11 +4,10 @@ import logging
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from stretto.backends.cpu.backend import CpuBackend
 from stretto.core.batch import PAGE_TOKENS, Capacity, pages_for
 from stretto.core.drafting import DraftOptions
 from stretto.core.errors import UnsupportedError
@@ -48,15 +47,16 @@ class Measurement(NamedTuple):
     python_ms_per_step: float
 
 
-def measure_all(model: Model, repetitions: int) -> Iterator[tuple[Workload, Measurement]]:
+def measure_all(
+    model: Model, repetitions: int, workloads: Iterable[Workload] = WORKLOADS
+) -> Iterator[tuple[Workload, Measurement]]:
     """The medians, for each workload that fits the context and the pool."""
-    assert isinstance(model.backend, CpuBackend)
     if model.wiring.encoder:
         raise UnsupportedError("this model only transcribes, and the benchmark measures text")
     if not model.layout.causal:
         raise UnsupportedError("this model writes no text, which is what the benchmark measures")
     probe = model.backend.bandwidth_probe(min(_PROBE_BYTES, available_memory() // 2))
-    for workload in WORKLOADS:
+    for workload in workloads:
         length = workload.prompt_tokens + workload.reply_tokens + 1
         pages = workload.users * pages_for(length)
         if workload.users > model.settings.parallel:
@@ -76,7 +76,6 @@ def _measure(
     model: Model, workload: Workload, tiers: Tiers, probe: Callable[[], float]
 ) -> Measurement:
     backend = model.backend
-    assert isinstance(backend, CpuBackend)
     loop = StepLoop(model, tiers)
     generations = [_generation(model, workload, user) for user in range(workload.users)]
     sequences = [generation.sequence for generation in generations]

@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stretto.backends.cpu import head_start
 from stretto.backends.cpu.backend import CpuBackend, layout_of
 from stretto.backends.ops import Backend
 from stretto.cache.page_file import PageFile
 from stretto.core.batch import Batch, Capacity, Layout, Span, Traits, pages_for
-from stretto.core.display import in_units, progress_bar
+from stretto.core.display import progress_bar
 from stretto.core.drafting import DraftOptions, DraftSettings
 from stretto.core.errors import ModelError, RequestError
-from stretto.core.machine import available_memory
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
 from stretto.engine.grouping import Grouping
 from stretto.engine.loading.drafter import with_drafter
-from stretto.engine.loading.experts import Experts, placed_experts
+from stretto.engine.loading.experts import Experts
+from stretto.engine.loading.hardware import Built, OnCpu, OnGpu
 from stretto.engine.loading.overrides import overridden
 from stretto.engine.loading.whisper import settings_for_windows
 from stretto.engine.lossy.residence import fit_in_file, paging_for
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
 _LONGEST_CUT_PROMPT = 2**21  # tokens, of one that a context shift or compression shortens
 _SCORER_CONTEXT = 2048
 
@@ -52,7 +50,7 @@ class Model:
     file: ModelFile
     wiring: Wiring
     tokenizer: Tokenizer
-    backend: Backend
+    backend: Built
     settings: EngineSettings
     layout: Layout
     capacity: Capacity
@@ -137,32 +135,27 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     projector = _open_projector(settings, source)
     encoder, scorer = projector or wiring.encoder, _open_scorer(settings)
 
-    available = head_start.stop() + available_memory()
-    size, room = wiring.size + (projector.file.size if projector else 0), available - WORKING_MEMORY
-    room -= scorer.path.stat().st_size if scorer else 0
-    room -= wiring.listener.stream_bytes * settings.parallel if wiring.listener else 0
-    experts = placed_experts(source, settings, size, room)
-    room -= experts.size if experts else size
-    if room <= 0:
-        raise ModelError(
-            f"{path.name} needs {in_units(available - room)} of memory and "
-            f"{in_units(available)} is free; use a smaller quantization, or free some memory"
-        )
-
+    is_on_cpu, size = (
+        settings.device == "cpu",
+        wiring.size + (projector.file.size if projector else 0),
+    )
+    others = wiring.listener.stream_bytes * settings.parallel if wiring.listener else 0
+    others += scorer.path.stat().st_size if scorer and is_on_cpu else 0
+    hardware = (OnCpu if is_on_cpu else OnGpu)(wiring, settings, size, others)
     try:
-        backend, tokenizer = _build_together(wiring, encoder, experts, settings, size)
+        backend, tokenizer = _build_together(wiring, encoder, hardware, settings, size)
+        room = hardware.room()
         paging = paging_for(backend.layout, settings, source.context, room)
         context, capacity, page_file = _allocate(backend, settings, paging, source.context, room)
         first = wiring.encoder.positions if wiring.encoder else 0
         is_finite = _trial_step(backend, backend.layout, first)
     except MemoryError:
-        raise ModelError(
-            f"the system refused the memory for {path.name}; "
-            "lower -c and --cache-ram, or raise the limit (ulimit -v)"
-        ) from None
+        problem = f"the system refused the memory for {path.name}"
+        raise ModelError(f"{problem}; {hardware.refusal}") from None
     if not is_finite:
         raise file.corrupt("some of its weights are not numbers")
-    if experts:
+    if experts := hardware.experts:
+        assert isinstance(backend, CpuBackend)
         experts.start_counting(backend.choices)
     if context > (trained := source.trained_context) * settings.group_factor:
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)
@@ -226,10 +219,11 @@ def _open_scorer(settings: EngineSettings) -> _Unloaded | None:
 
 
 def _allocate(
-    backend: CpuBackend, settings: EngineSettings, paging: Paging | None, context: int, room: int
+    backend: Built, settings: EngineSettings, paging: Paging | None, context: int, room: int
 ) -> tuple[int, Capacity, PageFile | None]:
     """The pool, in memory or in a file; and the context, which may have had to shrink."""
-    if not (paging and settings.cache_disk and paging.tokens < context):
+    may_use_file = settings.cache_disk and settings.device == "cpu"
+    if not (paging and may_use_file and paging.tokens < context):
         context, capacity = fit(backend.layout, settings, context, room)
         backend.allocate(capacity)
         return context, capacity, None
@@ -242,16 +236,15 @@ def _allocate(
 def _build_together(
     wiring: Wiring,
     encoder: "Encoder | None",
-    experts: Experts | None,
+    hardware: OnCpu | OnGpu,
     settings: EngineSettings,
     size: int,
-) -> tuple[CpuBackend, Tokenizer]:
+) -> tuple[Built, Tokenizer]:
     """Repacking mostly waits for fresh memory, and neither job holds the GIL for long."""
     with ThreadPoolExecutor(1) as helper, progress_bar("loading", size) as progress:
         building = helper.submit(Tokenizer, wiring.source.file)
         try:
-            shelved = experts.placement if experts else None, wiring.source.file.stamps
-            backend = CpuBackend(wiring, settings, progress.update, wiring.drafter, *shelved)
+            backend = hardware.build(progress.update)
             if encoder:
                 encoder.load(backend.stage)
             if wiring.listener:

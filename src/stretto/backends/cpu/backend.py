@@ -70,7 +70,8 @@ class CpuBackend:
                 store.allocate(count)
             else:
                 store.adopt(memory)
-        self.stores = Stores(*(partial(_row, store.memory()) for store in self._stores))
+        own, windows, states = (partial(_row, store.memory()) for store in self._stores)
+        self.stores = Stores(own, windows, states)
 
     def stage(self, network: Network, window_pages: int = 0) -> Stage:
         return self._stages.add(network, window_pages)

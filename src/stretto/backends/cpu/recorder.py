@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from stretto.backends.cpu.shelves import Shelves
-from stretto.backends.cpu.tape import Tape, Value
 from stretto.backends.cpu.watches import Watch
 from stretto.backends.ops import (
     Activation,
@@ -20,7 +19,9 @@ from stretto.backends.ops import (
     PagedLayer,
     Rope,
     Routing,
+    kept_by,
 )
+from stretto.backends.tape import Tape, Value
 from stretto.core.batch import Layout
 from stretto.core.errors import ModelError
 from stretto.core.settings import EngineSettings
@@ -56,15 +57,8 @@ class Recorder:
     @property
     def layout(self) -> Layout:
         """Known as soon as the forward pass has been recorded."""
-        has_state = self.states.state_bytes > 0
-        return Layout(
-            self.pages.page_bytes,
-            self.window_pages.page_bytes,
-            self.states.state_bytes,
-            window=max((layer.window for layer in self.layers if layer.expires), default=0),
-            causal=all(layer.causal or layer.drafts for layer in self.layers),
-            movable=not has_state and all(each.rope and not each.expires for each in self.layers),
-        )
+        sizes = self.pages.page_bytes, self.window_pages.page_bytes, self.states.state_bytes
+        return kept_by(self.layers, *sizes)
 
     def finish(self, logits: Value) -> list[Any]:
         """Another pass may then be recorded, over the same weights, pages and states."""

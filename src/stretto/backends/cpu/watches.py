@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stretto.backends.cpu.tape import Value
 from stretto.backends.ops import Floats, Indices, PagedLayer
+from stretto.backends.tape import Value
 
 
 class Watch(NamedTuple):

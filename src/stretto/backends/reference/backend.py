@@ -51,7 +51,7 @@ class ReferenceBackend:
         step = Step(self._weights, memory, batch.spans)
         self._logits, self._hidden = self._network.forward(step).values, step.hidden
         self._watched = step.watched
-        return [_candidates(row, batch.candidates) for row in self._logits]
+        return [best_candidates(row, batch.candidates) for row in self._logits]
 
     def accept(self, rows: Sequence[int]) -> None:
         raise NotImplementedError("a draft is defined as its paths, each run alone")
@@ -59,7 +59,7 @@ class ReferenceBackend:
     def draft(self, spans: Sequence[Span], candidates: int) -> list[Candidates]:
         assert self._drafter
         logits = self._drafter.forward(Step(self._weights, self._memory, spans)).values
-        return [_candidates(row, candidates) for row in logits]
+        return [best_candidates(row, candidates) for row in logits]
 
     def logits(self, row: int) -> Floats:
         return np.array(self._logits[row])
@@ -95,7 +95,7 @@ def _turned(both: Floats, layer: PagedLayer, turn: int, *, stretched: bool) -> F
     return both
 
 
-def _candidates(logits: Floats, count: int) -> Candidates:
+def best_candidates(logits: Floats, count: int) -> Candidates:
     best = np.argsort(-logits, kind="stable")[:count]
     log_total = np.logaddexp.reduce(logits, dtype=np.float64)
     return Candidates(best.tolist(), logits[best].tolist(), float(log_total))

@@ -17,7 +17,7 @@ def overview(commands: Iterable[Command]) -> str:
     return (
         f"usage: stretto COMMAND [FLAG...]\n\nA fast, exact LLM inference server.\n\n{lines}\n\n"
         "`stretto COMMAND --help` lists a command's flags. These print something and exit:\n"
-        "  --version  --license  --cache-list  --completion-bash"
+        "  --version  --license  --cache-list  --list-devices  --completion-bash"
     )
 
 

@@ -1,5 +1,7 @@
 """The flags that name a model and set up its engine."""
 
+import re
+
 from stretto.cli.flags import files, values
 from stretto.cli.flags.flag import Flag, Group
 from stretto.cli.flags.values import between, choice, whole
@@ -27,6 +29,14 @@ def _extrapolation(text: str) -> float | None:
     if (mix := values.number(text)) > 1:
         raise ValueError(f"must be from 0 (linear) to 1 (YaRN), or -1 to leave it, not {text}")
     return None if mix < 0 else mix
+
+
+def _device(text: str) -> str:
+    if (name := text.strip().upper()) in ("NONE", "CPU"):
+        return "cpu"
+    if not re.fullmatch(r"CUDA\d+", name):
+        raise ValueError(f"expected cpu, or one GPU as in CUDA0, not {text!r}")
+    return name
 
 
 def _shifts(text: str) -> bool:
@@ -68,6 +78,7 @@ ENGINE = Group("engine", (
     Flag("-c --ctx-size", "context", whole(0), "N", "tokens in one request (the model's)", "*"),
     Flag("-np --parallel", "parallel", whole(-1), "N", "requests at once (4)", "N_PARALLEL"),
     Flag("-t --threads", "threads", whole(-1, MOST_THREADS), "N", "(the physical cores)", "*"),
+    Flag("-dev --device", "device", _device, "NAME", env="*"),
     Flag("-b --batch-size", "batch", whole(1), "N", "tokens in one step (512)", "BATCH"),
     Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "for idle prompts (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),

@@ -74,7 +74,7 @@ _IGNORED = (
         -ctv-first --cache-type-v-first TYPE,N; -ctv-last --cache-type-v-last TYPE,N""",
     ),
     *_ignored(
-        "this version runs on the CPU only",
+        "a model runs wholly on the CPU, or on the GPU that --device names",
         """-ngl --n-gpu-layers --gpu-layers N $* GPU_LAYERS; -sm --split-mode MODE $*;
         -ts --tensor-split X,... $*; -mg --main-gpu N $*; -cmoe --cpu-moe $*;
         -ncmoe --n-cpu-moe N $*; -kvo --kv-offload !-nkvo !--no-kv-offload $*; --no-host $*;
@@ -137,8 +137,11 @@ _IGNORED = (
 )
 
 _LACKING = (
-    *_lacking("GPU support", "-dev --device NAME $*; --list-devices", unless="none|cpu"),
-    *_lacking("GPU support", "-ot --override-tensor RULE $*", unless="[^=]*=cpu(,[^=]*=cpu)*"),
+    *_lacking(
+        "models that are split between devices",
+        "-ot --override-tensor RULE $*",
+        unless="[^=]*=cpu(,[^=]*=cpu)*",
+    ),
     *_lacking(
         "OuteTTS and its vocoder; for speech, name a Piper or Soprano voice with --voice",
         """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from stretto.cli.flags.commands import COMMANDS
 from stretto.cli.flags.flag import Command
 from stretto.cli.flags.help import command_help, overview
+from stretto.core.errors import StrettoError
 from stretto.core.version import BUILD
 
 _COMPLETION = """\
@@ -44,6 +45,18 @@ def _cached_models() -> str:
     return "\n".join([f"models in the caches: {len(lines)}", *lines])
 
 
+def _devices() -> str:
+    from stretto.backends.cuda.finding import cards
+    from stretto.core.display import in_units
+    from stretto.core.machine import cpu_name
+
+    try:
+        gpus = [f"{card.device}: {card.name}, {in_units(card.memory)}" for card in cards()]
+    except StrettoError as error:
+        gpus = [f"no GPU: {error}"]
+    return "\n".join([f"cpu: {cpu_name()}", *gpus])
+
+
 def _bash_completion() -> str:
     def case(command: Command) -> str:
         honoured = (flag for flag in command.flags if flag.key or flag.stands_for)
@@ -59,5 +72,6 @@ _ANSWERS: dict[str, Callable[[], str]] = {
     "--license": lambda: "Stretto is under the MIT License; its dependencies have their own.",
     "--cache-list": _cached_models,
     "-cl": _cached_models,
+    "--list-devices": _devices,
     "--completion-bash": _bash_completion,
 }

@@ -1,0 +1,21 @@
+"""The CUDA back end for tests: on the GPU that `--device` names, or else on the emulator."""
+
+from functools import cache
+
+from stretto.backends.cuda.backend import CudaBackend
+from stretto.backends.cuda.finding import open_gpu
+from stretto.core.settings import EngineSettings
+from support.fixtures import scratch
+
+
+@cache
+def real_gpu(name):
+    return open_gpu(name, scratch() / "kernels")
+
+
+class Gpu:
+    def __init__(self, device):
+        self.device = device
+
+    def __call__(self, network, drafter=None, **settings):
+        return CudaBackend(network, EngineSettings(**settings), self.device, drafter=drafter)
