@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 import tomllib
 from configparser import ConfigParser
 
@@ -102,6 +103,11 @@ def test_the_files_and_make_targets_that_it_names_exist(page):
     commands = [each.text for each in examples_of(page) if each.language == "sh"]
     named = re.findall(r"`make ([a-z][\w-]*)", "`".join([text, *commands]))
     assert set(named) - set(targets) == set()
+
+
+def test_the_chart_shows_the_current_figures():
+    drawn = subprocess.check_output([sys.executable, ROOT / "benchmarks/chart.py"], text=True)
+    assert drawn == (ROOT / "docs/speed.svg").read_text()
 
 
 @each_page
