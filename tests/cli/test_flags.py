@@ -16,7 +16,7 @@ from stretto.cli.flags.replies import LIMITS, SAMPLING
 from stretto.cli.service import prepare_service
 from stretto.cli.settings import engine_settings, serving_settings
 from stretto.core.serving import ChatSettings, ServingSettings
-from stretto.core.settings import EngineSettings
+from stretto.core.settings import EngineSettings, SplitSettings
 from stretto.engine.model import open_network
 
 
@@ -143,7 +143,7 @@ def test_a_switch_in_each_spelling(line, variables, slots):
 
 
 def test_a_peers_tuning_gets_a_line_each():
-    line = "-ngl 99 -fa on -ub 512 -lm dio --fit -mla 3 -rtr --no-warmup -fa -ngld 8 -np 2"
+    line = "-sm row -fa on -ub 512 -lm dio --fit -mla 3 -rtr --no-warmup -fa -ngld 8 -np 2"
     found = given(line, THREADS_HTTP="4")
     flags = [word for word in line.split()[:-2] if word.startswith("-")]
     assert [notice.split()[0] for notice in found.notices] == [*flags, "LLAMA_ARG_THREADS_HTTP"]
@@ -165,7 +165,14 @@ def test_a_gpu_is_used_only_if_it_is_named(line, device):
     assert engine_settings(given(line)).device == device
 
 
-@pytest.mark.parametrize("line", ["-ot a=CPU,b=CUDA0", "--rpc x", "--tools all"])
+def test_the_flags_that_split_a_model():
+    split = engine_settings(given("-ngl 7 -cmoe -ncmoe 2 -ot a{1,2}=CPU,b=CUDA0 -ot c=cpu")).split
+    rules = ("a{1,2}", "cpu"), ("b", "CUDA0"), ("c", "cpu")
+    assert split == SplitSettings(7, True, 2, rules)
+    assert engine_settings(given("-ngl auto")).split == SplitSettings()
+
+
+@pytest.mark.parametrize("line", ["--rpc x", "--tools all"])
 def test_a_missing_feature_is_refused_by_name(line):
     with pytest.raises(UsageError, match=f"^{line.split()[0]}: this version of Stretto lacks"):
         given(line)
@@ -176,6 +183,8 @@ def test_a_missing_feature_is_refused_by_name(line):
     [
         ("-c many", {}, "-c: expected a whole number"),
         ("-c", {}, "-c: expected N"),
+        ("-ot exps", {}, "-ot: expected PATTERN=CPU"),
+        ("-ot a[=CPU", {}, "-ot: 'a.' is not a regular expression"),
         ("-dev CUDA0,CUDA1", {}, "-dev: expected cpu, or one GPU"),
         ("--ctx-sise 1", {}, "did you mean --ctx-size"),
         ("--metrics secret", {}, "^a value follows no flag"),

@@ -8,7 +8,6 @@ from support.fixtures import converted
 from support.matching import KERNELS, distance
 from support.models import TINY, run_alone
 
-from stretto.backends.cuda import finding
 from stretto.core.batch import Span
 from stretto.core.draft_syntax import draft_settings, read_types
 from stretto.core.errors import StrettoError
@@ -18,13 +17,6 @@ from stretto.engine.model import open_network
 pytestmark = pytest.mark.gpu
 
 GREEDY = {"temperature": 0, "max_tokens": 6}
-
-
-@pytest.fixture
-def on_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(finding, "open_gpu", lambda *_: gpu.device)
-    settings = {"device": "CUDA0", "context": 256, "cache_ram": 8}
-    return lambda *arguments, **more: running(*arguments, **settings | more)
 
 
 def assert_alike(found, expected):
@@ -92,8 +84,7 @@ def test_a_head_matches_pytorch(gpu, name):
     ("settings", "problem"),
     [
         ({"cache_type_v": "q4_0"}, "a GPU has no cache type q4_0; use f16 or q8_0"),
-        ({"spark": True}, "--spark works only on the CPU"),
-        ({"context": 2**30}, "needs .* of memory and .* is left beside the weights; use -c"),
+        ({"context": 2**30}, "needs .* of memory on CUDA0 .* lower -ngl or -c"),
     ],
 )
 def test_what_a_gpu_cannot_do(on_gpu, settings, problem):

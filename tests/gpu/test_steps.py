@@ -5,14 +5,13 @@ import pytest
 from support.adapters import random_lora
 from support.engines import random_tokens
 from support.fixtures import TEXT, converted
+from support.gpu import with_all_experts
 from support.kernels import network
-from support.matching import KERNELS, distance, opened
+from support.matching import KERNELS, distance
 from support.models import all_logits, cpu, reference
 
 from stretto.backends.ops import PagedLayer
 from stretto.core.batch import AdapterUse, Batch, Capacity, Draw, Move, Span, Traits, place
-from stretto.core.settings import EngineSettings
-from stretto.engine.model import open_network
 
 pytestmark = pytest.mark.gpu
 
@@ -23,16 +22,6 @@ families = pytest.mark.parametrize(
 )
 
 
-def wiring(name, **settings):
-    """All experts are used, since rounding would decide a near tie between two."""
-    keys, overrides = opened(name).metadata, []
-    for used, total in ("expert_used", "expert"), ("expert_group_used", "expert_group"):
-        family = keys["general.architecture"]
-        if count := keys.get(f"{family}.{total}_count"):
-            overrides.append((f"{family}.{used}_count", count))
-    return open_network(converted(name), EngineSettings(overrides=tuple(overrides), **settings))
-
-
 def logits_after(backend, *spans, **batch):
     rows = backend.run(Batch(spans, **batch))
     return np.array([backend.logits(row) for row in range(len(rows))])
@@ -40,7 +29,9 @@ def logits_after(backend, *spans, **batch):
 
 @families
 def test_sequences_with_their_own_adapters_share_steps_and_a_copied_page(gpu, name, tmp_path):
-    net = wiring(name, lora=((str(random_lora(tmp_path / "lora.gguf", converted(name))), 1),))
+    net = with_all_experts(
+        name, lora=((str(random_lora(tmp_path / "lora.gguf", converted(name))), 1),)
+    )
     steering = np.random.default_rng(0).normal(0, 0.1, (2, net.source.width)).astype(np.float32)
     own = Traits(adapters=(AdapterUse(0, 0.7, 5),), steering=steering.tobytes())
     a, b, c = random_tokens(45), random_tokens(12, 1), [*random_tokens(45)[:40], 7, 8]
@@ -68,7 +59,7 @@ def test_sequences_with_their_own_adapters_share_steps_and_a_copied_page(gpu, na
 def test_a_draft_gives_what_its_paths_give_alone(gpu, name):
     """Two trees lie across the ends of pages and of spare pages, and a third draft is a chain."""
     net, rng, texts = (
-        wiring(name),
+        with_all_experts(name),
         np.random.default_rng(0),
         [random_tokens(30, n) for n in (0, 1, 2)],
     )
@@ -118,7 +109,7 @@ def test_attention_over_many_pages(gpu, processors, keys, values, sizes, toleran
 
 @pytest.mark.parametrize("name", ["qwen3", "deepseek2"])
 def test_moved_keys_are_turned(gpu, name):
-    net, pages, rows = wiring(name), [1, 0], []
+    net, pages, rows = with_all_experts(name), [1, 0], []
     sources, targets = ([place(pages, at) for at in range(first, first + 30)] for first in (14, 4))
     for backend in gpu(net), reference(net):
         backend.allocate(Capacity(2))
@@ -130,7 +121,7 @@ def test_moved_keys_are_turned(gpu, name):
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen35moe"])
 def test_a_graph_gives_the_same_bits_as_its_launches(gpu, name):
-    net, tokens = wiring(name), random_tokens(36)
+    net, tokens = with_all_experts(name), random_tokens(36)
     backend = gpu(net)
     first = all_logits(backend, tokens, chunk=4)
     assert distance(first, all_logits(reference(net), tokens)) < KERNELS
@@ -139,7 +130,7 @@ def test_a_graph_gives_the_same_bits_as_its_launches(gpu, name):
 
 
 def test_a_decoding_step_is_an_upload_a_graph_and_a_wait(emulated):
-    backend = emulated(wiring("qwen3moe"))
+    backend = emulated(with_all_experts("qwen3moe"))
     backend.allocate(Capacity(1))
     for position in range(3):
         emulated.device.calls.clear()
@@ -148,7 +139,7 @@ def test_a_decoding_step_is_an_upload_a_graph_and_a_wait(emulated):
 
 
 def test_a_step_that_finds_no_memory_harms_no_other(emulated):
-    backend, tokens, device = emulated(wiring("qwen3")), random_tokens(5), emulated.device
+    backend, tokens, device = emulated(with_all_experts("qwen3")), random_tokens(5), emulated.device
     backend.allocate(Capacity(4))
     before = [logits_after(backend, Span(tokens, 0, [3], 1)) for _ in range(2)]
     device.memory -= device.free_bytes() - 50_000
@@ -166,7 +157,7 @@ def test_a_step_that_finds_no_memory_harms_no_other(emulated):
     ],
 )
 def test_what_lies_outside_the_cache_is_refused(gpu, span):
-    (backend := gpu(wiring("qwen35"))).allocate(Capacity(2, 0, 2))
+    (backend := gpu(with_all_experts("qwen35"))).allocate(Capacity(2, 0, 2))
     with pytest.raises(ValueError, match="outside the cache"):
         backend.run(Batch([span]))
 

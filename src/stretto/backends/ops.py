@@ -114,6 +114,15 @@ class Routing(NamedTuple):
     used_groups: int = 1
 
 
+class ExpertNetwork(Protocol):
+    """Works on routed rows."""
+
+    @property
+    def weights(self) -> Sequence[Tensor]: ...
+
+    def __call__(self, ops: "Ops[Rows]", x: Rows) -> Rows: ...
+
+
 class Ops(Protocol[Rows]):
     """What a forward pass is written in. The reference back end is the definition of each op."""
 
@@ -193,6 +202,16 @@ class Ops(Protocol[Rows]):
 
     def route(self, x: Rows, logits: Rows, routing: Routing) -> Rows:
         """A row for each token and expert that it chooses, in groups by expert."""
+
+    def mix(
+        self,
+        x: Rows,
+        logits: Rows,
+        routing: Routing,
+        network: ExpertNetwork,
+        onto: Rows | None = None,
+    ) -> Rows:
+        """`route`, the network and `combine`, which a back end may share among devices."""
 
     def rows_by_origin(self, x: Rows, *, given: bool) -> Rows:
         """Those that are GIVEN, or the others. Rows that attend must be the last of their spans."""

@@ -8,7 +8,7 @@ from stretto.cli.flags.parser import Given, UsageError
 from stretto.cli.flags.replies import LIMITS, SAMPLING
 from stretto.cli.flags.values import unescaped
 from stretto.core.serving import ChatSettings, ServingSettings
-from stretto.core.settings import EngineSettings, RopeSettings
+from stretto.core.settings import EngineSettings, RopeSettings, SplitSettings
 
 _REQUEST_FIELDS = {"system_prompt", "n_keep", "n_cache_reuse"}.union(
     flag.key for flag in (*SAMPLING.flags, *LIMITS.flags)
@@ -29,7 +29,8 @@ def engine_settings(given: Given) -> EngineSettings:
     if given.get("lora_unapplied"):
         chosen["lora"] = tuple((path, 0.0) for path, _ in given.get("lora", ()))
     rope = RopeSettings(**fields_of(RopeSettings, given))
-    return EngineSettings(**chosen, rope=rope, draft=drafting(given))
+    split = SplitSettings(**fields_of(SplitSettings, given))
+    return EngineSettings(**chosen, rope=rope, split=split, draft=drafting(given))
 
 
 def serving_settings(given: Given) -> ServingSettings:

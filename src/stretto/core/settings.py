@@ -35,11 +35,22 @@ class RopeSettings:
 
 
 @dataclass(frozen=True)
+class SplitSettings:
+    """Which matrices stay on the host when a GPU is used. By default, what does not fit."""
+
+    gpu_blocks: int = -1  # the last so many go to the GPU
+    cpu_experts: bool = False
+    cpu_expert_blocks: int = 0  # the first so many keep their experts
+    tensor_rules: tuple[tuple[str, str], ...] = ()  # a pattern and a device; the first match counts
+
+
+@dataclass(frozen=True)
 class EngineSettings:
     context: int = 0  # tokens in one request; 0 is the model's own limit, if that fits in memory
     parallel: int = 4  # requests that run at once
     threads: int = 0  # 0 is the physical cores that this process may use
     device: str = "cpu"  # or a GPU, as in CUDA0
+    split: SplitSettings = SplitSettings()
     batch: int = 512  # tokens in one step
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"

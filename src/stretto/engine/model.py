@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stretto.backends.cpu.backend import CpuBackend, layout_of
+from stretto.backends.cpu.backend import layout_of
 from stretto.backends.ops import Backend
 from stretto.cache.page_file import PageFile
 from stretto.core.batch import Batch, Capacity, Layout, Span, Traits, pages_for
@@ -155,7 +155,6 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     if not is_finite:
         raise file.corrupt("some of its weights are not numbers")
     if experts := hardware.experts:
-        assert isinstance(backend, CpuBackend)
         experts.start_counting(backend.choices)
     if context > (trained := source.trained_context) * settings.group_factor:
         log.warning("the model was trained on %d tokens; past them it may write nonsense", trained)

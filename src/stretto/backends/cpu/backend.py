@@ -1,7 +1,6 @@
 """The CPU back end."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.backends.cpu import head_start
-from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels
+from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels, start_workers
 from stretto.backends.cpu.recorder import Recorder
 from stretto.backends.cpu.shelves import Shelves
-from stretto.backends.cpu.stages import Stages
+from stretto.backends.cpu.stages import open_stages
 from stretto.backends.ops import Floats, Indices, Network, Stage
 from stretto.core.batch import PAGE_TOKENS, Batch, Candidates, Capacity, Layout, Move, Span, Stores
 from stretto.core.checksum import checksum
-from stretto.core.errors import StrettoError
 from stretto.core.machine import usable_cores
 from stretto.core.placement import Choices, Placement
 from stretto.core.settings import EngineSettings
@@ -40,10 +38,7 @@ class CpuBackend:
         self.name = f"{self.instruction_set}, {self.threads} thread{'s' * (self.threads > 1)}"
         self._kernels = kernels = load_kernels(self.instruction_set)
         assert kernels.PAGE_TOKENS == PAGE_TOKENS
-        try:
-            self._workers = kernels.Workers(self.threads)
-        except RuntimeError as error:
-            raise StrettoError(f"cannot start {self.threads} threads ({error}); lower -t") from None
+        self._workers = start_workers(kernels, self.threads)
         self._shelves, arena = Shelves(kernels, placement or {}, stamps), head_start.take_arena()
         recorder = Recorder(kernels, settings, self._workers, on_loaded, arena, self._shelves)
         self._logits = network.forward(recorder)
@@ -59,10 +54,7 @@ class CpuBackend:
         self._stores = recorder.pages, recorder.window_pages, recorder.states
         self.layout, self._layers = recorder.layout, recorder.layers
         self.stores: Stores | None = None
-        plain = replace(settings, cache_type_k="f16", cache_type_v="f16")
-        self._stages = Stages(
-            kernels, Recorder(kernels, plain, self._workers, on_loaded), self._workers
-        )
+        self._stages = open_stages(settings, on_loaded, self._workers)
 
     def allocate(self, capacity: Capacity, pages: NDArray[np.uint8] | None = None) -> None:
         for store, count, memory in zip(self._stores, capacity, (pages, None, None), strict=True):

@@ -3,11 +3,12 @@
 import importlib
 import os
 from types import ModuleType
+from typing import Any
 
 from stretto.backends.cpu._features import instruction_sets
 from stretto.core.errors import StrettoError
 
-__all__ = ["chosen_instruction_set", "instruction_sets", "load_kernels"]
+__all__ = ["chosen_instruction_set", "instruction_sets", "load_kernels", "start_workers"]
 
 
 def chosen_instruction_set() -> str:
@@ -24,3 +25,10 @@ def chosen_instruction_set() -> str:
 
 def load_kernels(instruction_set: str) -> ModuleType:
     return importlib.import_module(f"{__package__}._kernels_{instruction_set}")
+
+
+def start_workers(kernels: ModuleType, threads: int) -> Any:
+    try:
+        return kernels.Workers(threads)
+    except RuntimeError as error:
+        raise StrettoError(f"cannot start {threads} threads ({error}); lower -t") from None

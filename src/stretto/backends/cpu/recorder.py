@@ -11,6 +11,7 @@ from stretto.backends.cpu.watches import Watch
 from stretto.backends.ops import (
     Activation,
     DeltaLayer,
+    ExpertNetwork,
     Floats,
     Indices,
     Linear,
@@ -200,6 +201,16 @@ class Recorder:
 
     def rows_by_origin(self, x: Value, *, given: bool) -> Value:
         return self._select("rows_by_origin", x.width, x, given)
+
+    def mix(
+        self,
+        x: Value,
+        logits: Value,
+        routing: Routing,
+        network: ExpertNetwork,
+        onto: Value | None = None,
+    ) -> Value:
+        return self.combine(network(self, self.route(x, logits, routing)), onto)
 
     def adapted_rows(self, x: Value, adapter: int) -> Value:
         return self._select("adapted_rows", x.width, x, adapter)

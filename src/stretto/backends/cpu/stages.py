@@ -1,11 +1,16 @@
-"""An encoder's stages: small plans that share their buffers and one set of pages."""
+"""Stages, as of an encoder: small plans that share their buffers and one set of pages."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
+from stretto.backends.cpu.kernels import chosen_instruction_set, load_kernels, start_workers
 from stretto.backends.cpu.recorder import Recorder
 from stretto.backends.ops import Floats, Network, Stage
 from stretto.core.batch import Span
+from stretto.core.machine import usable_cores
+from stretto.core.settings import EngineSettings
 
 
 class Stages:
@@ -35,3 +40,14 @@ class Stages:
         if self._window_pages:  # only once, as streams keep theirs
             self._recorder.window_pages.allocate(self._window_pages)
             self._window_pages = 0
+
+
+def open_stages(
+    settings: EngineSettings,
+    on_loaded: Callable[[int], object] = lambda size: None,
+    workers: Any = None,
+) -> Stages:
+    kernels = load_kernels(chosen_instruction_set())
+    workers = workers or start_workers(kernels, settings.threads or usable_cores())
+    plain = replace(settings, cache_type_k="f16", cache_type_v="f16")
+    return Stages(kernels, Recorder(kernels, plain, workers, on_loaded), workers)

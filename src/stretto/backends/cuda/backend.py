@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stretto.backends.cuda.device import Device
+from stretto.backends.cuda.host import Host
 from stretto.backends.cuda.matrices import Matrices
 from stretto.backends.cuda.memory import Arena
 from stretto.backends.cuda.pools import Pools
 from stretto.backends.cuda.recorder import Recorder
 from stretto.backends.cuda.selection import Selection
+from stretto.backends.cuda.split import SplitRecorder
 from stretto.backends.ops import Floats, Indices, Network, Stage
 from stretto.core.batch import Batch, Candidates, Capacity, Move, Span, Stores
 from stretto.core.checksum import checksum
+from stretto.core.placement import Choices
 from stretto.core.settings import EngineSettings
 
 
@@ -31,11 +34,15 @@ class CudaBackend:
         device: Device,
         on_loaded: Callable[[int], object] = lambda size: None,
         drafter: Network | None = None,
+        host: Host | None = None,
     ) -> None:
-        self.device, self.name, arena = device, device.name, Arena(device)
+        self.device, arena = device, Arena(device)
+        self.name = f"{device.name}, with the CPU" if host else device.name
         self._pools = Pools(arena, settings, verifies_drafts=True)
         matrices = Matrices(arena, on_loaded)
-        recorder = Recorder(arena, self._pools, matrices)
+        split = SplitRecorder(arena, self._pools, matrices, host) if host else None
+        recorder = split or Recorder(arena, self._pools, matrices)
+        self.choices = split.choices if split else lambda: Choices({}, 0)
         self._logits = network.forward(recorder)
         self._hidden, watches = recorder.hidden or self._logits, recorder.watches
         self._selection = Selection(arena, self._logits)
@@ -49,6 +56,7 @@ class CudaBackend:
             self._draft_plan = recorder.finish(logits, self._draft_selection.launch)
         self._watches, self._attention = watches, recorder.attention
         self.layout = self._pools.layout
+        matrices.free_scratch()
         self.stores: Stores | None = None
         self.kernel_seconds = 0.0  # spent launching steps and waiting for them
 

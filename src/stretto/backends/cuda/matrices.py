@@ -1,14 +1,16 @@
 """Weights on the device. kernels/matrix.cuh describes their layouts."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from stretto.backends.cuda.device import Address, Launch, Struct, by_thread, round_up
-from stretto.backends.cuda.memory import Arena
+from stretto.backends.cuda.memory import Arena, Buffer
 from stretto.backends.cuda.values import TILE_COLUMNS
 from stretto.weights.model_file import Tensor
 
@@ -32,6 +34,7 @@ class Matrix(NamedTuple):
     layout: str
     data: Address
     grid: Address | None
+    slots: Address | None
     groups: int
     rows: int
     columns: int
@@ -49,49 +52,64 @@ class Matrix(NamedTuple):
         return 2 * self.groups * self.rows * self.padded_columns
 
     def to_halves(self, address: Address) -> Launch:
-        return self.convert(f"ToHalves<{self.layout}>", address)
+        return self.convert(f"ToHalves<{self.layout}>", self._replace(data=address), 0)
 
-    def convert(self, kernel: str, address: Address) -> Launch:
+    def convert(self, kernel: str, to: "Matrix", first_group: int) -> Launch:
         units = self.groups * self.rows * self.padded_columns // _UNIT_COLUMNS
-        return by_thread(kernel, units, self.struct, self._replace(data=address).struct)
+        return by_thread(kernel, units, self.struct, to.struct, first_group)
 
 
 class Matrices:
     """Each is loaded once, also when it is both the embedding table and the output head."""
 
     def __init__(self, arena: Arena, on_loaded: Callable[[int], object]) -> None:
-        self._arena, self._on_loaded = arena, on_loaded
+        self._arena, self._device, self._on_loaded = arena, arena.device, on_loaded
         self._loaded: dict[Tensor, Matrix] = {}
         self._grids: dict[str, Address | None] = {}
+        self._passing, self._streamed = (
+            Buffer(arena),
+            defaultdict[int, Buffer](lambda: Buffer(arena)),
+        )
 
     def __getitem__(self, weight: Tensor) -> Matrix:
         if weight not in self._loaded:
-            self._loaded[weight] = self._load(weight)
+            matrix = self._loaded[weight] = self.empty(weight, len(weight.data))
+            self.fill(matrix, 0, weight, weight.data)
             weight.release()
             self._on_loaded(weight.size)
         return self._loaded[weight]
 
-    def _load(self, weight: Tensor) -> Matrix:
-        name, arena, device = weight.format.name, self._arena, self._arena.device
-        if name not in (*_PACKED, *_FLOATS, *_PLAIN):
+    def describe(self, weight: Tensor) -> Matrix:
+        """It has no memory."""
+        if (name := weight.format.name) not in (*_PACKED, *_FLOATS, *_PLAIN):
             raise weight.unsupported()
         *groups, rows, columns = 1, *weight.shape
-        shape, layout = (math.prod(groups), rows, columns), f"Plain<{name}>"
-        if name in _PLAIN:
-            device.upload(address := arena.keep(weight.size), np.ascontiguousarray(weight.data))
-            return Matrix(layout, address, self._grid(name), *shape)
+        shape = math.prod(groups), rows, columns
+        return Matrix(layout_of(name), Address(0), self._grid(name), None, *shape)
 
-        passing = device.allocate(weight.size)
-        device.upload(passing.address, np.ascontiguousarray(weight.data))
-        plain = Matrix(layout, passing.address, None, *shape)
-        if name in _FLOATS:
-            device.launch(plain.to_halves(address := arena.keep(plain.bytes_as_halves)))
-        else:
-            units = shape[0] * round_up(rows, STRIP_ROWS) * plain.padded_columns // _UNIT_COLUMNS
-            address = arena.keep(int(units * _PACKED[name]))
-            device.launch(plain.convert(f"Pack<{name}>", address))
-        device.wait()
-        return Matrix(layout_of(name), address, None, *shape)
+    def empty(self, weight: Tensor, groups: int) -> Matrix:
+        matrix = self.describe(weight)._replace(groups=groups)
+        return matrix._replace(data=self._arena.keep(_size(matrix, weight)))
+
+    def stream(self, weight: Tensor, place: int) -> Matrix:
+        """It lasts until another is streamed to that place."""
+        matrix = self.describe(weight)
+        matrix = matrix._replace(data=self._streamed[place].reserve(_size(matrix, weight)))
+        self.fill(matrix, 0, weight, weight.data)
+        return matrix
+
+    def fill(self, matrix: Matrix, first: int, weight: Tensor, data: NDArray[np.uint8]) -> None:
+        """`data` is some of the weight's groups, and `first` where they go."""
+        if (name := weight.format.name) in _PLAIN:
+            return self._device.upload(
+                matrix.data + first * data[0].nbytes, np.ascontiguousarray(data)
+            )
+        plain = matrix._replace(data=self._passing.fill(data), groups=len(data))
+        kernel = f"ToHalves<Plain<{name}>>" if name in _FLOATS else f"Pack<{name}>"
+        return self._device.launch(plain.convert(kernel, matrix, first))
+
+    def free_scratch(self) -> None:
+        self._passing.replace(0)
 
     def _grid(self, name: str) -> Address | None:
         if name in _ON_GRIDS and name not in self._grids:
@@ -99,3 +117,12 @@ class Matrices:
             kind.init_grid()
             self._grids[name] = self._arena.constant(kind.grid, np.int8)
         return self._grids.get(name)
+
+
+def _size(matrix: Matrix, weight: Tensor) -> int:
+    if (name := weight.format.name) in _FLOATS:
+        return matrix.bytes_as_halves
+    if name in _PLAIN:
+        return matrix.groups * weight.size // len(weight.data)
+    rows = matrix.groups * round_up(matrix.rows, STRIP_ROWS)
+    return int(rows * matrix.padded_columns // _UNIT_COLUMNS * _PACKED[name])

@@ -1,6 +1,9 @@
 """Replays a recorded forward pass. A small step of a shape that has been seen is one graph."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +20,34 @@ from stretto.core.batch import Span
 
 Op = Callable[[Step], None]
 Replay = Callable[[Step, Struct], None]  # runs a recurrence again, along some paths
+Graph = Callable[[], None]
 
 _MOST_SHAPES = 256
+
+
+@dataclass(frozen=True)
+class HostWork:
+    """An op that waits for the device, and so lies between two graphs."""
+
+    op: Op
+
+    def __call__(self, step: Step) -> None:
+        self.op(step)
 
 
 class Recording(NamedTuple):
     ops: list[Op]
     replays: list[Replay]
     needs: Needs
+
+
+class _Segment(NamedTuple):
+    ops: list[Op]
+    is_on_host: bool = False
+
+    def run(self, step: Step) -> None:
+        for op in self.ops:
+            op(step)
 
 
 class Plan:
@@ -34,9 +57,11 @@ class Plan:
         self, arena: Arena, pools: Pools, attention: Attention, recording: Recording
     ) -> None:
         self._arena, self._device, self._pools = arena, arena.device, pools
-        self._attention, (self._ops, self._replays, self._needs) = attention, recording
+        self._attention, (ops, self._replays, self._needs) = attention, recording
+        runs = groupby(ops, lambda op: isinstance(op, HostWork))
+        self._segments = [_Segment([*run], is_on_host) for is_on_host, run in runs]
         self._tables, self._accepted, self._pinned = Buffer(arena), Buffer(arena), np.empty(0, "B")
-        self._graphs: dict[Hashable, Callable[[], None] | None] = {}  # least recently used first
+        self._graphs: dict[Hashable, list[Graph | None]] = {}  # the least recently used first
         self._moves = 0
 
     def run(self, spans: Sequence[Span], wanted: int = 0) -> None:
@@ -50,13 +75,8 @@ class Plan:
         self._pinned[: len(content)] = content
         step.base = self._tables.reserve(len(self._pinned))
         self._device.upload(step.base, self._pinned[: len(content)])
-
-        def launch_all() -> None:
-            for op in self._ops:
-                op(step)
-
         try:
-            self._queue(step.shape, launch_all)
+            self._queue(step.shape, self._segments)
         except BaseException:
             self._device.wait()  # the next step will write to the pinned memory
             raise
@@ -76,26 +96,29 @@ class Plan:
         if self._replays:
             address = self._accepted.fill(np.array([4, len(path), 0, True, *path], np.int32))
 
-            def replay_all() -> None:
+            def replay_all(step: Step) -> None:
                 for replay in self._replays:
                     replay(step, (address, address, 1))
 
-            self._queue((step.shape, "accepted"), replay_all)
+            self._queue((step.shape, "accepted"), [_Segment([replay_all])])
 
-    def _queue(self, shape: Hashable, work: Callable[[], None]) -> None:
+    def _queue(self, shape: Hashable, segments: list[_Segment]) -> None:
         """The first run of a shape compiles its kernels and grows its buffers."""
-        if len(self.step.tokens) > RUN_SIZES[-1]:
-            return work()
         self._forget_if_moved()
-        if shape in self._graphs:
-            graph = self._graphs[shape] = self._graphs.pop(shape) or self._device.capture(work)
-            return graph()
-        work()
+        graphs, capture = self._graphs.pop(shape, None), self._device.capture
+        if graphs == []:
+            graphs = [
+                None if s.is_on_host else capture(partial(s.run, self.step)) for s in segments
+            ]
+        for segment, graph in zip_longest(segments, graphs or ()):
+            graph() if graph else segment.run(self.step)
+        if self._moves != self._arena.moves:
+            graphs = None
         self._forget_if_moved()
-        self._graphs[shape] = None
+        if len(self.step.tokens) <= RUN_SIZES[-1]:
+            self._graphs[shape] = graphs or []
         if len(self._graphs) > _MOST_SHAPES:
             del self._graphs[next(iter(self._graphs))]
-        return None
 
     def _forget_if_moved(self) -> None:
         """Shapes without a graph go too: a buffer that has failed to grow is empty."""

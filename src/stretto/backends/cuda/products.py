@@ -1,6 +1,6 @@
 """Chooses how a product is shared out: on our own kernel for few rows, or through cuBLAS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stretto.backends.cuda.device import WARPS, Address, Launch, Struct, divide_up
@@ -21,6 +21,11 @@ class Factor(NamedTuple):
     matrix: Matrix
     bias: Address | None
     scale: float
+    # If the host holds it: gives it for a step. Those of one product need different places.
+    fetch: Callable[[Step, int], Matrix] | None = None
+
+    def at_hand(self, step: Step, place: int) -> "Factor":
+        return self._replace(matrix=self.fetch(step, place)) if self.fetch else self
 
 
 class Part(NamedTuple):
@@ -31,6 +36,11 @@ class Part(NamedTuple):
     gate: Factor | None = None
     activation: Activation = Activation.NONE
     residual: Value | None = None
+
+    def at_hand(self, step: Step, place: int) -> "Part":
+        """A part that has a gate is alone in its product."""
+        gate = self.gate.at_hand(step, place + 1) if self.gate else None
+        return self._replace(factor=self.factor.at_hand(step, place), gate=gate)
 
     def finish(self, step: Step) -> Struct:
         own, gate = self.factor, self.gate or self.factor
@@ -46,6 +56,7 @@ class Products:
     def run(self, step: Step, x: Value, parts: Sequence[Part]) -> None:
         if not (tokens := step.count(x.rows)):
             return
+        parts = [part.at_hand(step, place) for place, part in enumerate(parts)]
         is_small = all(part.factor.matrix.bytes_as_halves <= MOST_UNPACKED for part in parts)
         if tokens > RUN_SIZES[-1] and is_small and not x.rows.groups:
             for part in parts:

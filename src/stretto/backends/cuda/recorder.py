@@ -18,6 +18,7 @@ from stretto.backends.cuda.values import Storage, Turning, Value
 from stretto.backends.ops import (
     Activation,
     DeltaLayer,
+    ExpertNetwork,
     Floats,
     Indices,
     Linear,
@@ -230,6 +231,16 @@ class Recorder:
             self._launch(both(groups.sort(rows, choices[0]), repeating))
 
         return self._note([x, logits], [out], op)[0]
+
+    def mix(
+        self,
+        x: Value,
+        logits: Value,
+        routing: Routing,
+        network: ExpertNetwork,
+        onto: Value | None = None,
+    ) -> Value:
+        return self.combine(network(self, self.route(x, logits, routing)), onto)
 
     def adapted_rows(self, x: Value, adapter: int) -> Value:
         """All rows, since the products are small. `combine` gives the others no weight."""

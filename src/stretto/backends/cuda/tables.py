@@ -129,6 +129,9 @@ class Step:
         origins, repeats = self._selections[rows.selection][0], rows.groups and rows.groups.repeats
         return *tables, self._at(origins), repeats or 1, self.count(rows)
 
+    def tokens_of(self, rows: Rows) -> list[Token]:
+        return [self.tokens[origin] for origin in self._origins[rows.selection]]
+
     def sources(self, rows: Rows) -> Address:
         """For each row, its number before the last selection."""
         return self._at(self._selections[rows.selection][1])

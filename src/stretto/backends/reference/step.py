@@ -10,6 +10,7 @@ import numpy as np
 from stretto.backends.ops import (
     Activation,
     DeltaLayer,
+    ExpertNetwork,
     Floats,
     Indices,
     Linear,
@@ -285,6 +286,16 @@ class Step:
 
     def rows_by_origin(self, x: Rows, *, given: bool) -> Rows:
         return x.where(lambda t: (t.span.tokens[t.position - t.span.start] == GIVEN) == given)
+
+    def mix(
+        self,
+        x: Rows,
+        logits: Rows,
+        routing: Routing,
+        network: ExpertNetwork,
+        onto: Rows | None = None,
+    ) -> Rows:
+        return self.combine(network(self, self.route(x, logits, routing)), onto)
 
     def adapted_rows(self, x: Rows, adapter: int) -> Rows:
         def scale(tag: Tag) -> float:

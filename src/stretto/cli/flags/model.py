@@ -39,6 +39,24 @@ def _device(text: str) -> str:
     return name
 
 
+def _gpu_blocks(text: str) -> int:
+    words = {"auto": -1, "all": 2**31 - 1}
+    return words[word] if (word := text.strip().lower()) in words else whole(-1)(text)
+
+
+def _tensor_rules(text: str) -> list[tuple[str, str]]:
+    """A comma divides two only after a device, so patterns may hold commas."""
+    rules = re.findall(r"\s*(.+?)=(\w+)\s*(?:,|$)", text)
+    if not re.fullmatch(r".+=\w+\s*,?", text):
+        raise ValueError(f"expected PATTERN=CPU or PATTERN=CUDA0, not {text!r}")
+    for pattern, _ in rules:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return [(pattern, _device(device)) for pattern, device in rules]
+
+
 def _shifts(text: str) -> bool:
     return values.boolean_or_auto(text) is not False
 
@@ -79,6 +97,10 @@ ENGINE = Group("engine", (
     Flag("-np --parallel", "parallel", whole(-1), "N", "requests at once (4)", "N_PARALLEL"),
     Flag("-t --threads", "threads", whole(-1, MOST_THREADS), "N", "(the physical cores)", "*"),
     Flag("-dev --device", "device", _device, "NAME", env="*"),
+    Flag("-ngl --n-gpu-layers --gpu-layers", "gpu_blocks", _gpu_blocks, "N", env="* GPU_LAYERS"),
+    Flag("-cmoe --cpu-moe", "cpu_experts", env="*"),
+    Flag("-ncmoe --n-cpu-moe", "cpu_expert_blocks", whole(0), "N", env="*"),
+    Flag("-ot --override-tensor", "tensor_rules", _tensor_rules, "RULE", env="*", adds=True),
     Flag("-b --batch-size", "batch", whole(1), "N", "tokens in one step (512)", "BATCH"),
     Flag("-cram --cache-ram", "cache_ram", whole(-1), "MIB", "for idle prompts (8192)", "*"),
     Flag("-ctk --cache-type-k", "cache_type_k", _cache_type, "TYPE", " ".join(CACHE_TYPES), "*"),

@@ -74,10 +74,9 @@ _IGNORED = (
         -ctv-first --cache-type-v-first TYPE,N; -ctv-last --cache-type-v-last TYPE,N""",
     ),
     *_ignored(
-        "a model runs wholly on the CPU, or on the GPU that --device names",
-        """-ngl --n-gpu-layers --gpu-layers N $* GPU_LAYERS; -sm --split-mode MODE $*;
-        -ts --tensor-split X,... $*; -mg --main-gpu N $*; -cmoe --cpu-moe $*;
-        -ncmoe --n-cpu-moe N $*; -kvo --kv-offload !-nkvo !--no-kv-offload $*; --no-host $*;
+        "--device names one GPU, which holds all pages; -ngl, -cmoe and -ot place the weights",
+        """-sm --split-mode MODE $*; -ts --tensor-split X,... $*; -mg --main-gpu N $*;
+        -kvo --kv-offload !-nkvo !--no-kv-offload $*; --no-host $*;
         --op-offload !--no-op-offload; -fit --fit [MODE] $*; -fitt --fit-target MIB $*;
         -fitc --fit-ctx N $*; --fit-margin MIB; -gfm --gpu-fit-margin MIB; --max-gpu N;
         -cuda --cuda-params TEXT; -op --offload-policy TEXT; -sas --scheduler-async;
@@ -137,11 +136,6 @@ _IGNORED = (
 )
 
 _LACKING = (
-    *_lacking(
-        "models that are split between devices",
-        "-ot --override-tensor RULE $*",
-        unless="[^=]*=cpu(,[^=]*=cpu)*",
-    ),
     *_lacking(
         "OuteTTS and its vocoder; for speech, name a Piper or Soprano voice with --voice",
         """-mv --model-vocoder FILE; -hfv -hfrv --hf-repo-v REPO $*; -hffv --hf-file-v FILE $*;

@@ -62,7 +62,7 @@ LIMITS = Group("what a reply may hold", (
     Flag("-n --n-predict --predict", "n_predict", _reply_length, "N", "most tokens (no limit)",
          "*"),
     Flag("-r --reverse-prompt", "stop", one, "TEXT", "end where this comes", adds=True),
-    Flag("--grammar-file", "grammar", files.nonempty_text, "FILE", "GBNF; or --grammar TEXT"),
+    Flag("--grammar-file", "grammar", files.nonempty_text, "FILE"),
     Flag("--grammar", "grammar", str, "TEXT"),
     Flag("-jf --json-schema-file", "json_schema", files.schema, "FILE"),
     Flag("-j --json-schema", "json_schema", values.json_object, "JSON"),

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from stretto.backends.cpu import head_start
-from stretto.backends.cpu.backend import CpuBackend
+from stretto.backends.cpu.backend import CpuBackend, layout_of
+from stretto.backends.cpu.stages import open_stages
 from stretto.core.display import in_units
 from stretto.core.errors import ModelError
 from stretto.core.folders import cache_folder
 from stretto.core.machine import available_memory
-from stretto.core.settings import EngineSettings
+from stretto.core.settings import EngineSettings, SplitSettings
+from stretto.engine.capacity import least_capacity
 from stretto.engine.loading.experts import placed_experts
+from stretto.engine.loading.host_weights import HostWeights
 from stretto.models import Wiring
+from stretto.weights.model_file import Tensor
 
 if TYPE_CHECKING:
     from stretto.backends.cuda.backend import CudaBackend
@@ -21,6 +25,9 @@ log = logging.getLogger(__name__)
 
 WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
 _GPU_WORKING_MEMORY = 2**30  # activations, logits, an unpacked matrix and cuBLAS
+_LEAST_CONTEXT = 8192  # for which weights make way, unless -c is given
+_GPU_GROWTH = 1.06  # repacked weights are at most this much larger than in their file
+_STREAMED_AT_ONCE = 4  # matrices, with the one that is being repacked
 
 Built: TypeAlias = "CpuBackend | CudaBackend"
 Progress = Callable[[int], object]
@@ -32,11 +39,14 @@ class OnCpu:
     def __init__(self, wiring: Wiring, settings: EngineSettings, size: int, others: int) -> None:
         """`size` is of the weights, and `others` of what else will need memory."""
         self._wiring, self._settings = wiring, settings
+        _check_rules(settings)
+        if settings.split.gpu_blocks > 0:
+            log.warning("-ngl is ignored: a GPU is used only with --device")
         available = head_start.stop() + available_memory()
         room = available - WORKING_MEMORY - others
         self.experts = placed_experts(wiring.source, settings, size, room)
         self._room = room - (self.experts.size if self.experts else size)
-        _check_fit(wiring, "memory", available - self._room, available)
+        _check_fit(wiring, "memory", available - self._room, available, "free some memory")
 
     def build(self, on_loaded: Progress) -> CpuBackend:
         wiring, placement = self._wiring, self.experts.placement if self.experts else None
@@ -48,37 +58,79 @@ class OnCpu:
 
 
 class OnGpu:
-    refusal = "lower -c and --cache-ram, or free some of the GPU's memory"
-    experts = None
+    refusal = "lower -c, --cache-ram or -ngl, or free some of the GPU's memory"
 
     def __init__(self, wiring: Wiring, settings: EngineSettings, size: int, others: int) -> None:
         from stretto.backends.cuda.finding import open_gpu
 
-        if settings.spark or settings.spark_memory:
-            raise ModelError("--spark works only on the CPU; leave out it or --device")
-        self._wiring, self._settings = wiring, settings
+        _check_rules(settings)
+        self._wiring, self._settings, source = wiring, settings, wiring.source
         self._device = open_gpu(settings.device, cache_folder() / "kernels")
-        self._reserved = _GPU_WORKING_MEMORY + others
-        memory = f"memory on {settings.device}"
-        _check_fit(wiring, memory, size + self._reserved, self._device.free_bytes())
         log.warning("the GPU back end is unverified: it has been tested only on an emulator")
+        self._reserved = _GPU_WORKING_MEMORY + others
+        self._on_host = on_host = HostWeights(source.file, len(source.blocks))
+        on_host.add_named(settings.split)
+        is_automatic = settings.split == SplitSettings()
+        is_sparked = bool(settings.spark or settings.spark_memory)
+        if on_host.names or is_sparked or size > self._room_for_weights():
+            self._reserved += _STREAMED_AT_ONCE * on_host.largest
+
+        room, self.experts = self._room_for_weights(), None
+        if is_sparked or (is_automatic and size > room):
+            self.experts = placed_experts(source, settings, size, room)
+        if self.experts:
+            size = self.experts.size + on_host.add_all_experts()  # the hot ones are held twice
+        if is_automatic:
+            on_host.add_at_least(size - on_host.size - room)
+        free, memory = self._device.free_bytes(), f"memory on {settings.device}"
+        _check_fit(wiring, memory, free + size - on_host.size - room - 1, free, "lower -ngl or -c")
+        if on_host.names:
+            needed = on_host.size + WORKING_MEMORY
+            _check_fit(wiring, "the host's memory", needed, available_memory(), "free some")
+            log.info("%s of the weights stay on the host", in_units(on_host.size))
 
     def build(self, on_loaded: Progress) -> "CudaBackend":
         from stretto.backends.cuda.backend import CudaBackend
+        from stretto.backends.cuda.host import Host
 
-        wiring = self._wiring
-        backend = CudaBackend(wiring, self._settings, self._device, on_loaded, wiring.drafter)
+        wiring, settings, host = self._wiring, self._settings, None
+        names, stamps = self._on_host.names, wiring.source.file.stamps
+
+        def holds(tensor: Tensor) -> bool:
+            return tensor.name in names and tensor.stamp in stamps  # a drafter has the same names
+
+        if names:
+            shelves = self.experts.placement if self.experts else {}
+            host = Host(holds, open_stages(settings, on_loaded).add, shelves)
+        backend = CudaBackend(wiring, settings, self._device, on_loaded, wiring.drafter, host)
         self._reserved += backend.spare_bytes
         return backend
 
     def room(self) -> int:
-        """Once it is built, since weights are a little larger there than in their file."""
+        """Once it is built."""
         return max(self._device.free_bytes() - self._reserved, 0)
 
+    def _room_for_weights(self) -> int:
+        """In the bytes that they have in their file."""
+        wiring, settings = self._wiring, self._settings
+        context = settings.context or min(wiring.source.context, _LEAST_CONTEXT)
+        layout = layout_of(wiring, settings)
+        pool = layout.bytes_of(least_capacity(layout, settings, context + settings.batch))
+        return int((self._device.free_bytes() - self._reserved - pool) / _GPU_GROWTH)
 
-def _check_fit(wiring: Wiring, memory: str, needed: int, free: int) -> None:
+
+def _check_rules(settings: EngineSettings) -> None:
+    for _, device in settings.split.tensor_rules:
+        if device not in ("cpu", settings.device):
+            raise ModelError(
+                f"-ot names {device}, and the model runs on {settings.device}; "
+                "name one GPU, and give it to --device too"
+            )
+
+
+def _check_fit(wiring: Wiring, memory: str, needed: int, free: int, remedy: str) -> None:
     if needed >= free:
         raise ModelError(
             f"{wiring.source.file.path.name} needs {in_units(needed)} of {memory} and "
-            f"{in_units(free)} is free; use a smaller quantization, or free some memory"
+            f"{in_units(free)} is free; use a smaller quantization, or {remedy}"
         )

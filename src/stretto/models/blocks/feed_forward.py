@@ -39,6 +39,7 @@ class FeedForward:
             ]
         self.down = source.projection(name("down"), *experts, width, hidden).scaled(scale)
         self._activation = activation
+        self.weights = [each.linear.weight for each in (*self._inputs, self.down)]
 
     def __call__(self, ops: Ops[Rows], x: Rows, onto: Rows | None = None) -> Rows:
         return self.down(ops, self.hidden(ops, x), onto)
@@ -81,7 +82,7 @@ class Experts:
         return self.mix(ops, x, self.router(ops, x), onto)
 
     def mix(self, ops: Ops[Rows], x: Rows, logits: Rows, onto: Rows | None = None) -> Rows:
-        return ops.combine(self._experts(ops, ops.route(x, logits, self._routing)), onto)
+        return ops.mix(x, logits, self._routing, self._experts, onto)
 
 
 def dense_or_experts(

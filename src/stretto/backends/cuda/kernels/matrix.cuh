@@ -10,6 +10,7 @@ constexpr int kStripRows = 16, kTileUnits = kTileColumns / kUnitColumns;
 struct Matrix {
   u8* data;
   const i8* grid;
+  const int* slots;  // if it has only some groups: where each is, or -1
   int groups, rows, columns;
 
   int tiles() const { return divide_up(columns, kTileColumns); }
@@ -156,39 +157,46 @@ inline UnitPlace own_unit(const Matrix& m, int block) {
   return {int(number), row, unit};
 }
 
+// These two fill `to` from its group `first_group` on. They write the padding too, as zeros.
 template <class Format>
 struct Pack {
   Matrix from, to;
+  int first_group;
 
   void run(int block) const {
-    const UnitPlace at = own_unit(to, block);
+    const UnitPlace at = own_unit(from, block);
+    if (at.group >= from.groups) return;
     const int column = at.unit * kUnitColumns, first = column % Format::kColumns;
-    if (at.group >= to.groups || column >= to.columns) return;
-    Block source = Plain<Format>::row_of(from, at);
-    source.bytes += column / Format::kColumns * Format::kBytes;
+    const auto own = Packed<Format>::arrays(to, {first_group + at.group, at.row, at.unit});
     typename Packed<Format>::Unit unit{};
+    if (column < from.columns) {
+      Block source = Plain<Format>::row_of(from, at);
+      source.bytes += column / Format::kColumns * Format::kBytes;
 #pragma unroll
-    for (int i = 0; i < kUnitColumns; i++) {
-      const int code = Format::code(source, first + i);
-      unit.low.add(i, code), unit.high.add(i, code >> 4);
+      for (int i = 0; i < kUnitColumns; i++) {
+        const int code = Format::code(source, first + i);
+        unit.low.add(i, code), unit.high.add(i, code >> 4);
+      }
+      unit.scales = Format::scales(source, first / kUnitColumns);
+      if constexpr (Format::kHasShared) {
+        if (first == 0) *own.shared = Format::shared(source);
+      }
     }
-    const auto own = Packed<Format>::arrays(to, at);
-    own.low = unit.low, own.scales = Format::scales(source, first / kUnitColumns);
+    own.low = unit.low, own.scales = unit.scales;
     if (Format::kBits > 4) *own.high = unit.high;
-    if constexpr (Format::kHasShared) {
-      if (first == 0) *own.shared = Format::shared(source);
-    }
   }
 };
 
 template <class Layout>
 struct ToHalves {
   Matrix from, to;
+  int first_group;
 
   void run(int block) const {
-    const UnitPlace at = own_unit(to, block);
-    if (at.group >= to.groups) return;
+    UnitPlace at = own_unit(from, block);
+    if (at.group >= from.groups) return;
     const auto unit = Layout::load(from, at);
+    at.group += first_group;
 #pragma unroll
     for (int which = 0; which < 4; which++) Halves::eight_of(to, at, which) = unit.eight(which);
   }

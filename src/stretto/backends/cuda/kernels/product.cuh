@@ -85,6 +85,8 @@ struct Product {
   template <class Layout>
   __forceinline__ void multiply(const Part& part, int block, Run run) const {
     const int tiles = part.weights.tiles(), first = first_row(block, warp() / splits);
+    const int slot = part.weights.slots ? part.weights.slots[run.group] : run.group;
+    if (slot < 0) return;
     // What lies past the end is the last token or row again, and is dropped in `finish`.
     const Eight* inputs[kTiles];
 #pragma unroll
@@ -100,7 +102,7 @@ struct Product {
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; i++) {
         const int row = min(first + i % (2 * kRowStrips) * 8 + eighth(), part.weights.rows - 1);
-        const UnitPlace at{run.group, row, tile * kTileUnits + quarter()};
+        const UnitPlace at{slot, row, tile * kTileUnits + quarter()};
         units.of[i / 2][i % 2] = Layout::load(kIsGated && i >= 2 ? part.gate : part.weights, at);
       }
       return units;

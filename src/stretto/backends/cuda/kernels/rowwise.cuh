@@ -114,7 +114,9 @@ struct AddExperts {
 
   float at(int row, int column) const {
     float sum = residual.floats ? residual.at(row, column) : 0;
-    for (int i = row * used; i < (row + 1) * used; i++) sum += weights[i] * x.at(i, column);
+    for (int i = row * used; i < (row + 1) * used; i++) {
+      if (weights[i]) sum += weights[i] * x.at(i, column);  // or else the row may not be computed
+    }
     return sum;
   }
 };
