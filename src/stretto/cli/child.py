@@ -44,8 +44,7 @@ def _serve(
     threading.Thread(target=_follow_router, daemon=True).start()
     start_logging(given)
     _sign_log(name)
-    if "model" in given and "spark_memory" not in given:
-        prepare_memory(given["model"])
+    prepare_memory(given)
     with long_lived_objects():
         from stretto.cli.serve import DRAIN_SECONDS, load
         from stretto.cli.service import prepare_service

@@ -42,9 +42,8 @@ def _run(arguments: Sequence[str]) -> None:
     stopped = 0 if given.command in ("serve", "cluster") else 128 + signal.SIGTERM
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(stopped))
     name = _way_to_serve(given) if given.command == "serve" else given.command
-    is_whole_in_ram = "spark_memory" not in given and given.get("device", "cpu") == "cpu"
-    if name in ("serve", "chat") and "model" in given and is_whole_in_ram:
-        prepare_memory(given["model"])
+    if name in ("serve", "chat"):
+        prepare_memory(given)
     _command(name).run(given)
 
 

@@ -4,15 +4,18 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from stretto.cli.flags.parser import Given
 from stretto.core.folders import local_path
 
 
-def prepare_memory(model: str) -> None:
-    """If that is a file. What is wrong with it shows when it is loaded."""
+def prepare_memory(given: Given) -> None:
+    """If the model is a file that goes into RAM whole. What is wrong with it shows later."""
+    if "model" not in given or "spark_memory" in given or given.get("device", "cpu") != "cpu":
+        return
     from stretto.backends.cpu import head_start
 
     with suppress(OSError, MemoryError, RuntimeError):
-        if (path := local_path(model)).is_file():
+        if (path := local_path(given["model"])).is_file():
             head_start.begin(path.stat().st_size)
 
 

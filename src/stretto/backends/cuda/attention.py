@@ -16,7 +16,7 @@ from stretto.backends.cuda.device import (
     round_up,
 )
 from stretto.backends.cuda.memory import Arena, Buffer
-from stretto.backends.cuda.pools import CACHE_BLOCK, Pools
+from stretto.backends.cuda.pools import CACHE_BLOCK, Pools, Sheets
 from stretto.backends.cuda.tables import ROW, Step, Words
 from stretto.backends.cuda.values import Value, each
 from stretto.backends.ops import Floats, Indices, PagedLayer
@@ -32,13 +32,11 @@ class Attention:
         self._device, self._pools = arena.device, pools
         self._queries, self._partials, self._tables = (Buffer(arena) for _ in range(3))
 
-    def store(
-        self, layer: PagedLayer, keys: Struct, values: Struct, first_value: int = 0
-    ) -> Launch:
+    def store(self, layer: Sheets, keys: Struct, values: Struct, first_value: int = 0) -> Launch:
         """`keys` is a `Turned`."""
         sizes, count = (layer.key_size, layer.value_size), keys[0][-1]
         blocks = layer.heads * sum(divide_up(size, CACHE_BLOCK) for size in sizes)
-        arguments = self._pools.layer(layer), keys, values, first_value
+        arguments = layer, keys, values, first_value
         return by_warp(self._pools.kernel("Store"), count * blocks, *arguments)
 
     def attend(
@@ -98,17 +96,20 @@ class Attention:
         tables, pairs = Words(), zip(move.sources, move.targets, strict=True)
         tables.add(b"".join([ROW.pack(0, 1, 0, 0, to, 0, at, *[0] * 6) for at, to in pairs]))
         origins, turns = tables.add_ints(range(count)), tables.add(table.tobytes())
-        base, keys = self._upload(tables), layer.heads * layer.key_size
-        rows = base, None, None, base + 4 * origins, 1, count
-        width = keys + layer.heads * layer.value_size
-        held = self._partials.reserve(4 * count * width)
-        source = self._pools.layer(layer), rows
-        self._device.launch(
-            each(self._pools.kernel("Previous"), source, (held, None, width), count)
+        base, width = self._upload(tables), layer.key_size + layer.value_size
+        rows, held = (
+            (base, None, None, base + 4 * origins, 1, count),
+            self._partials.reserve(4 * count * width),
         )
         shape = layer.key_size, layer.key_size - rope.head_size, len(frequencies), rope.adjacent
-        turned = rows, (held, width), base + 4 * turns, *shape
-        self._device.launch(self.store(layer, turned, (held, width), keys))
+        turned, reading = (
+            (rows, (held, width), base + 4 * turns, *shape),
+            self._pools.kernel("Previous"),
+        )
+        # Head by head, so that even a long context fits in the working memory
+        for sheets in map(self._pools.layer(layer).of_head, range(layer.heads)):
+            self._device.launch(each(reading, (sheets, rows), (held, None, width), count))
+            self._device.launch(self.store(sheets, turned, (held, width), layer.key_size))
 
     def masses(
         self, layer: PagedLayer, queries: Floats, pages: Sequence[int], seen: Indices

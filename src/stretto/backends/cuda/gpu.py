@@ -1,6 +1,7 @@
 """A `Device` through CuPy. Open it with `finding.open_gpu`."""
 
 import ctypes
+import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,8 @@ class Gpu:
         self._enter()
         # Not the default stream, which `peek` uses while this one may be in a capture
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._cublas = cupy.cuda.Device(index).cublas_handle
+        self._cublas = cublas.create()  # the one that CuPy keeps ends with this thread
+        weakref.finalize(self, cublas.destroy, self._cublas)
 
     def free_bytes(self) -> int:
         self._enter()

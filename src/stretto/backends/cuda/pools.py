@@ -1,6 +1,7 @@
 """The memory behind pages and recurrent states. Each holds all layers in one piece."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,22 @@ from stretto.core.settings import EngineSettings
 
 CACHE_BLOCK = 32  # heads are padded to a multiple
 _CACHE_TYPES = {"f16": ("F16Cache", 64), "q8_0": ("Q8Cache", 34)}  # with the bytes of a block
+
+
+class Sheets(NamedTuple):
+    """Where a layer lies in the pages: a `Layer` of kernels/pages.cuh."""
+
+    first: Address
+    page_bytes: int
+    head_bytes: int
+    key_bytes: int
+    heads: int
+    key_size: int
+    value_size: int
+    expires: bool
+
+    def of_head(self, head: int) -> "Sheets":
+        return self._replace(first=self.first + head * self.head_bytes, heads=1)
 
 
 class Pool:
@@ -76,10 +93,10 @@ class Pools:
         self.layers[layer] = None
         self._pool_of(layer).add(layer, layer.heads * sum(self._sheet_bytes(layer)))
 
-    def layer(self, layer: PagedLayer) -> Struct:
+    def layer(self, layer: PagedLayer) -> Sheets:
         pool, (keys, values) = self._pool_of(layer), self._sheet_bytes(layer)
         shape = layer.heads, layer.key_size, layer.value_size, layer.expires
-        return pool.first(layer), pool.size, keys + values, keys, *shape
+        return Sheets(pool.first(layer), pool.size, keys + values, keys, *shape)
 
     def state(self, part: Hashable) -> Struct:
         return self.states.first(part), self.states.size // 4

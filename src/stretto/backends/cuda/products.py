@@ -11,7 +11,7 @@ from stretto.backends.cuda.tables import Step
 from stretto.backends.cuda.values import TILE_COLUMNS, Value
 from stretto.backends.ops import Activation
 
-MOST_UNPACKED = 256 * 2**20  # bytes. Only an output head is larger, and it seldom has many rows
+MOST_UNPACKED = 512 * 2**20  # bytes: Llama-70B's matrices fit. A head seldom gets many rows
 _WARPS_PER_PROCESSOR = 32  # fewer would not keep the memory busy
 
 

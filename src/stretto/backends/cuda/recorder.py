@@ -336,8 +336,9 @@ class Recorder:
         self, keys: Value, values: Value, layer: PagedLayer, first_value: int = 0
     ) -> Callable[[Step], Launch]:
         self._use(layer)
-        store = self.attention.store
-        return lambda step: store(layer, keys.as_turned(step), values.as_input(step), first_value)
+        return lambda step: self.attention.store(
+            self._pools.layer(layer), keys.as_turned(step), values.as_input(step), first_value
+        )
 
     def _attend(
         self,

@@ -1,6 +1,7 @@
 """Where a model's weights go, and how much memory they leave there for the pool."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 WORKING_MEMORY = 128 * 2**20  # activations, requests and replies
-_GPU_WORKING_MEMORY = 2**30  # activations, logits, an unpacked matrix and cuBLAS
-_LEAST_CONTEXT = 8192  # for which weights make way, unless -c is given
-_GPU_GROWTH = 1.06  # repacked weights are at most this much larger than in their file
+_GPU_WORKING_MEMORY = 768 * 2**20  # activations, logits and cuBLAS
+_LEAST_CONTEXT = 2 * 8192  # for which weights make way; half may go to idle prompts
+_GPU_GROWTH = 1.09  # of weights that are repacked and padded; this is gpt-oss's, the most known
 _STREAMED_AT_ONCE = 4  # matrices, with the one that is being repacked
 
 Built: TypeAlias = "CpuBackend | CudaBackend"
@@ -62,18 +63,24 @@ class OnGpu:
 
     def __init__(self, wiring: Wiring, settings: EngineSettings, size: int, others: int) -> None:
         from stretto.backends.cuda.finding import open_gpu
+        from stretto.backends.cuda.host import is_streamed
+        from stretto.backends.cuda.products import MOST_UNPACKED
 
         _check_rules(settings)
         self._wiring, self._settings, source = wiring, settings, wiring.source
         self._device = open_gpu(settings.device, cache_folder() / "kernels")
         log.warning("the GPU back end is unverified: it has been tested only on an emulator")
-        self._reserved = _GPU_WORKING_MEMORY + others
+        halves = (2 * math.prod(t.shape) for t in source.file.tensors.values() if len(t.shape) == 2)
+        unpacked = max((size for size in halves if size <= MOST_UNPACKED), default=0)
+        self._reserved = _GPU_WORKING_MEMORY + unpacked + others
         self._on_host = on_host = HostWeights(source.file, len(source.blocks))
         on_host.add_named(settings.split)
         is_automatic = settings.split == SplitSettings()
         is_sparked = bool(settings.spark or settings.spark_memory)
         if on_host.names or is_sparked or size > self._room_for_weights():
-            self._reserved += _STREAMED_AT_ONCE * on_host.largest
+            share = source.amount("expert_used_count") / max(source.amount("expert_count"), 1)
+            largest = on_host.largest(with_experts=is_streamed(settings.batch, share))
+            self._reserved += _STREAMED_AT_ONCE * largest
 
         room, self.experts = self._room_for_weights(), None
         if is_sparked or (is_automatic and size > room):
@@ -116,7 +123,9 @@ class OnGpu:
         context = settings.context or min(wiring.source.context, _LEAST_CONTEXT)
         layout = layout_of(wiring, settings)
         pool = layout.bytes_of(least_capacity(layout, settings, context + settings.batch))
-        return int((self._device.free_bytes() - self._reserved - pool) / _GPU_GROWTH)
+        # Until the pool is allocated, each matrix passes through as the file has it.
+        passing = max(tensor.size for tensor in wiring.source.file.tensors.values()) * 5 // 4
+        return int((self._device.free_bytes() - max(self._reserved + pool, passing)) / _GPU_GROWTH)
 
 
 def _check_rules(settings: EngineSettings) -> None:

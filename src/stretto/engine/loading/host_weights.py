@@ -26,10 +26,10 @@ class HostWeights:
     def size(self) -> int:
         return sum(self._tensors[name].size for name in self.names)
 
-    @property
-    def largest(self) -> int:
+    def largest(self, *, with_experts: bool) -> int:
         """Of those that may stay, in bytes."""
-        return max((self._tensors[name].size for own in self._units() for name in own), default=0)
+        names = set[str]().union(*self._dense, *(self._experts if with_experts else ()))
+        return max((self._tensors[name].size for name in names), default=0)
 
     def add_named(self, split: SplitSettings) -> None:
         on_host = max(self._blocks - split.gpu_blocks, 0) if split.gpu_blocks >= 0 else 0
