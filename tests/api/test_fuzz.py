@@ -170,7 +170,7 @@ FIELDS = sorted(
 ROUTES = sorted(
     (route.path, min(route.methods))
     for route in create_app(Access()).routes
-    if isinstance(route, Route)
+    if isinstance(route, Route) and route.methods  # the others lead to a WebSocket
 )
 
 

@@ -117,7 +117,7 @@ def test_the_missing_extra_is_named(monkeypatch):
     part = audio()
     monkeypatch.setitem(sys.modules, "av", None)
     monkeypatch.delitem(sys.modules, "stretto.media.audio.decoding", raising=False)
-    with hearing("ultravox") as service, pytest.raises(RequestError, match=r"stretto\[audio\]"):
+    with hearing("ultravox") as service, pytest.raises(RequestError, match="extra `audio`: run"):
         turn_of(service, user([part]))
 
 

@@ -60,7 +60,11 @@ def media_problem(model: Model, media: Placed, length: int) -> str | None:
         fits = end <= start and 0 < run.length <= length - start
         if not (fits and all(0 <= number < 2**24 for number in run[1:])):
             return "an image lies outside it"
-        if run.first + run.length > model.encoder.rows(run.tile):
+        try:
+            rows = model.encoder.rows(run.tile)
+        except ValueError as error:  # a tile that is not for this encoder
+            return str(error)
+        if run.first + run.length > rows:
             return "an image was cut up for another projector"
         if run.both_ways and run.length > LONGEST_BLOCK:
             return f"an image has more than {LONGEST_BLOCK} tokens"
