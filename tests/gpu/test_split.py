@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.adapters import random_lora
 from support.engines import ask, random_tokens, running
+from support.experts import with_all_experts
 from support.fixtures import converted
-from support.gpu import with_all_experts
 from support.matching import KERNELS, distance
 from support.models import all_logits, random_llama, reference
 from support.weights import FORMATS

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.adapters import random_lora
 from support.engines import random_tokens
+from support.experts import with_all_experts
 from support.fixtures import TEXT, converted
-from support.gpu import with_all_experts
 from support.kernels import network
 from support.matching import KERNELS, distance
 from support.models import all_logits, cpu, reference
