@@ -223,6 +223,11 @@ def answer(capsys, *arguments):
     return capsys.readouterr().out
 
 
+def test_the_overview_sets_each_command_apart_from_its_summary(capsys):
+    rows = [line.split(maxsplit=1) for line in answer(capsys, "--help").splitlines()]
+    assert all([name, command.summary] in rows for name, command in COMMANDS.items())
+
+
 def test_the_license(capsys):
     assert "MIT" in answer(capsys, "serve", "--license")
 

@@ -13,7 +13,7 @@ _ABOUT_PEERS = (
 
 
 def overview(commands: Iterable[Command]) -> str:
-    lines = "\n".join(f"  {command.name:<10}{command.summary}" for command in commands)
+    lines = "\n".join(f"  {command.name:<10}  {command.summary}" for command in commands)
     return (
         f"usage: stretto COMMAND [FLAG...]\n\nA fast, exact LLM inference server.\n\n{lines}\n\n"
         "`stretto COMMAND --help` lists a command's flags. These print something and exit:\n"
