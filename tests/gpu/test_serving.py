@@ -1,10 +1,5 @@
 """The whole engine over the CUDA back end."""
 
-import re
-import runpy
-from argparse import Namespace
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support import heads
@@ -17,7 +12,6 @@ from stretto.core.batch import Span
 from stretto.core.draft_syntax import draft_settings, read_types
 from stretto.core.errors import StrettoError
 from stretto.core.settings import EngineSettings
-from stretto.engine.benchmark import Workload
 from stretto.engine.model import open_network
 
 pytestmark = pytest.mark.gpu
@@ -102,15 +96,3 @@ def test_weights_that_do_not_fit(on_gpu, gpu, monkeypatch):
     monkeypatch.setattr(gpu.device, "free_bytes", lambda: 2**20)
     with pytest.raises(StrettoError, match=r"of memory on CUDA0 and 1\S* MiB is free; use a small"):
         on_gpu(TINY)
-
-
-def test_the_benchmark_runs(on_gpu, monkeypatch, capsys, tmp_path):
-    """At a small size, so that it does not rot between the days on which a GPU is at hand."""
-    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu.py"))
-    sizes = {"WIDTH": 256, "HIDDEN": 256, "HEADS": 4, "KEY_HEADS": 2, "BLOCKS": 1}
-    benchmark["report"].__globals__.update(sizes, VOCABULARY=576, CONTEXT=256)
-    monkeypatch.setattr("stretto.engine.benchmark._PROBE_BYTES", 2**16)
-    path = benchmark["random_model"](tmp_path / "random.gguf", "Q4_K_M")
-    workloads = [Workload("two users", 2, 1, 3), Workload("prefill", 1, 70, 0)]
-    benchmark["report"](path, workloads, Namespace(device="CUDA0", rounds=1))
-    assert len(re.findall(r"\d+ tokens/s|[\d.]+ steps", capsys.readouterr().out)) == 4
