@@ -63,6 +63,18 @@ def test_one_model_sleeps_wakes_and_finishes_its_replies_on_sigterm():
         assert has_ended(child)
 
 
+def test_one_model_that_cannot_wake_is_unhealthy_until_it_can(tmp_path):
+    (path := tmp_path / "a.gguf").write_bytes(TINY.read_bytes())
+    with serving("-m", path, *QUICK, "--sleep-idle-seconds", 1) as server:
+        until(lambda: not process_of(server, path.name))
+        path.unlink()
+        assert server.http.post("/tokenize", json={"content": "a"}).status_code == 500
+        health = server.http.get("/health")
+        assert (health.status_code, str(tmp_path) in health.text) == (503, False)
+        path.write_bytes(TINY.read_bytes())
+        assert server.http.get("/health").json() == {"status": "ok"}
+
+
 def test_one_of_many_sleeps_and_is_woken_even_without_autoload(tmp_path):
     (tmp_path / "a.gguf").symlink_to(TINY)
     flags = "--models-dir", tmp_path, "--no-models-autoload", "--sleep-idle-seconds", 1
