@@ -13,6 +13,7 @@ from support.seeded import seeded_speech
 from support.whisper import END, FIRST_TIME, ROWS, expected
 
 from stretto import hearing
+from stretto.core.settings import RopeSettings
 from stretto.core.stop import Stop, StoppedError
 from stretto.hearing.formats import cue
 from stretto.hearing.transcript import Done, Segment, Task
@@ -161,3 +162,8 @@ def test_text_cannot_break_a_subtitle():
     assert cue(segment, 7, "vtt") == (
         "01:00:00.000 --> 01:02:05.500\na --&gt; b &lt;i&gt; &amp; c\n\n"
     )
+
+
+def test_flags_that_do_not_apply_get_one_notice_each(caplog):
+    with running(whisper.converted(), context=99, rope=RopeSettings(base=5)):
+        assert [caplog.text.count(each) for each in ("-c is ignored", "RoPE flags")] == [1, 1]

@@ -119,7 +119,10 @@ class Model:
 
 def open_network(path: Path, settings: EngineSettings) -> Wiring:
     """The model with its adapters, all checked. No weights are read."""
-    file = overridden(ModelFile.open(path), settings)
+    return _wired(overridden(ModelFile.open(path), settings), settings)
+
+
+def _wired(file: ModelFile, settings: EngineSettings) -> Wiring:
     adapters = [Adapter(locate_adapter(name, file), file, name) for name, _ in settings.lora]
     return with_drafter(build_network(file, settings.context, adapters), settings.draft)
 
@@ -129,7 +132,7 @@ def load_model(path: Path, settings: EngineSettings) -> Model:
     if wiring.encoder:  # Whisper
         layout, context = layout_of(wiring, settings), wiring.source.trained_context
         settings = settings_for_windows(settings, layout, context)
-        wiring = open_network(path, settings)
+        wiring = _wired(wiring.source.file, settings)
     source, file = wiring.source, wiring.source.file
     pooling = chosen_pooling(wiring, settings.pooling)
     projector = _open_projector(settings, source)
