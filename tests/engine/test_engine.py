@@ -16,9 +16,12 @@ from stretto.core.errors import ModelError, UnavailableError
 from stretto.core.sampling import SamplingSettings
 from stretto.core.settings import EngineSettings
 from stretto.engine.engine import Engine
+from stretto.engine.generation import Generation
 from stretto.engine.loading import hardware as loading
+from stretto.engine.loop import StepLoop
 from stretto.engine.messages import Failed, Request, Token
 from stretto.engine.model import load_model
+from stretto.engine.tiers import Tiers
 from stretto.models import build_network
 from stretto.weights.model_file import ModelFile
 
@@ -61,6 +64,22 @@ def test_preemptions_are_counted_and_lose_no_page():
                 pass
         assert engine.preemptions > 0
         assert engine.between_steps(lambda: engine.pages_held).result() == 0
+
+
+def test_a_request_that_leaves_while_preempted_changes_no_slot():
+    model = load_model(TINY, EngineSettings(context=160, parallel=1, cache_disk=0))
+    loop = StepLoop(model, Tiers(model))
+    first, second = (Generation(Request([n] * 20, SAMPLING, 9), print, model) for n in (1, 2))
+    loop.add(first)
+    while loop.busy:
+        loop.step()
+    before = dict(loop.status.contents)
+    loop.add(second)
+    loop.step()
+    loop.scheduler.preempt(second.sequence)
+    loop.remove(second)
+    assert loop.status.contents == before
+    assert before["", 0].tokens[:20] == [1] * 20
 
 
 def test_logprobs_are_the_references_even_for_an_unlikely_token():

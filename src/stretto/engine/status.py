@@ -86,22 +86,14 @@ class Status:
         return True
 
     def end(self, generation: Generation) -> None:
-        """Must be called while its sequence still has its lease."""
+        """Must be called before the scheduler removes its sequence."""
         if not (begun := self._running.pop(generation, None)):
             return
         report, usage, totals = _report(generation, *begun), generation.usage(), self.totals
-        request, sequence = generation.request, generation.sequence
-        end = sequence.computed
-        media, end = sequence.media.before(end) if sequence.media else ((), end)
-        contents = SlotContents(
-            Scope(request.tenant, sequence.traits.numerics, sequence.lossy),
-            sequence.tokens[:end],
-            (*sequence.marks, generation.prompt_tokens - 1),
-            request.cache_prompt,
-            media,
-        )
-        self.replace(request.tenant, sequence.slot, contents)
-        self._finished[request.tenant, sequence.slot] = report._replace(running=False)
+        tenant, sequence = generation.request.tenant, generation.sequence
+        if sequence.lease:  # or it has been preempted, and the slot may be another's by now
+            self.replace(tenant, sequence.slot, _contents(generation))
+            self._finished[tenant, sequence.slot] = report._replace(running=False)
         totals.prompt_tokens += max(report.computed - report.cached, 0)
         totals.longest = max(totals.longest, report.computed + report.written)
         totals.prompt_seconds += max(usage.prompt_seconds, 0)
@@ -134,6 +126,19 @@ class Status:
             for generation, begun in self._running.copy().items()
             if generation.sequence.lease
         }
+
+
+def _contents(generation: Generation) -> SlotContents:
+    request, sequence = generation.request, generation.sequence
+    end = sequence.computed
+    media, end = sequence.media.before(end) if sequence.media else ((), end)
+    return SlotContents(
+        Scope(request.tenant, sequence.traits.numerics, sequence.lossy),
+        sequence.tokens[:end],
+        (*sequence.marks, generation.prompt_tokens - 1),
+        request.cache_prompt,
+        media,
+    )
 
 
 def _report(generation: Generation, task: int, left: Departure | None) -> SlotReport:
