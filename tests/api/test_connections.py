@@ -1,12 +1,14 @@
 """Callers that leave, keys, origins, ways to listen, and the life of the process."""
 
 import asyncio
+import gc
 import http.client
 import json
 import shutil
 import signal
 import socket
 import ssl
+import struct
 import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -15,10 +17,13 @@ import httpx
 import psutil
 import pytest
 from support.models import TINY
+from support.router import until
 from support.server import self_signed, serving
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stretto.api.guard import Access
 from stretto.api.listener import listening
+from stretto.api.server import HttpServer
 from stretto.api.site import Site
 from stretto.core.errors import StrettoError
 
@@ -45,6 +50,24 @@ def test_a_caller_that_leaves_frees_its_slot_and_its_place_in_the_queue(one_slot
     with pending(one_slot, stream=stream), pending(one_slot, stream=stream):
         time.sleep(0.3)
     assert one_slot.post("/completion", prompt="a", n_predict=1)["tokens_predicted"] == 1
+
+
+def test_a_connection_that_is_reset_between_requests_is_not_kept_in_memory():
+    def kept():
+        gc.collect()
+        return sum(HttpToolsProtocol in type(each).__mro__ for each in gc.get_objects())
+
+    with (
+        listening(["127.0.0.1"], 0, False) as listeners,
+        HttpServer(listeners, Access(), Site(), None),
+    ):
+        before = kept()
+        with closing(http.client.HTTPConnection(*listeners[0].getsockname())) as link:
+            link.request("GET", "/health")
+            link.getresponse().read()
+            assert kept() == before + 1
+            link.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        until(lambda: kept() == before)
 
 
 def test_a_queued_stream_gets_pings(one_slot):

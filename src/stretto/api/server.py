@@ -13,6 +13,7 @@ from typing import Any, Self, cast
 import uvicorn
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stretto.api.app import create_app
 from stretto.api.guard import Access
@@ -30,6 +31,14 @@ def _websocket(**connection: Any) -> asyncio.Protocol:
     from stretto.api.websocket import Connection  # most servers never see one
 
     return Connection(**connection)
+
+
+class _Connection(HttpToolsProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # After a reset, uvicorn's keep-alive timer would hold the last request until it expires.
+        if timer := self.timeout_keep_alive_task:
+            timer.cancel()
 
 
 class _QuietServer(uvicorn.Server):
@@ -62,7 +71,7 @@ class HttpServer:
         self._app = app_for(access)
         config = uvicorn.Config(
             site.around(self._app, access),
-            http="httptools",
+            http=_Connection,
             loop="asyncio",
             ws=cast(Any, _websocket),
             ws_max_size=_LARGEST_MESSAGE,
