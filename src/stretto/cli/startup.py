@@ -6,10 +6,12 @@ from contextlib import contextmanager, suppress
 
 from stretto.cli.flags.parser import Given
 from stretto.core.folders import local_path
+from stretto.core.heap import share_one_heap
 
 
 def prepare_memory(given: Given) -> None:
-    """If the model is a file that goes into RAM whole. What is wrong with it shows later."""
+    """Commits it for a model whose file goes into RAM whole. What is wrong with it shows later."""
+    share_one_heap()
     if "model" not in given or "spark_memory" in given or given.get("device", "cpu") != "cpu":
         return
     from stretto.backends.cpu import head_start

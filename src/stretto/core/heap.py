@@ -1,6 +1,6 @@
 """Gives freed memory back to the system.
 
-glibc keeps the holes in each thread's heap, so under mixed load a process would creep upwards for
+glibc keeps the holes in its heaps, so under mixed load a process would creep upwards for
 hours although it holds no more than before.
 """
 
@@ -10,6 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SECONDS = 10
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Before threads start. Trimming would leave each one's own heap at its high-water mark."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):  # so it is glibc
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager
