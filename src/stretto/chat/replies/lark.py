@@ -1,6 +1,6 @@
 """Writing a grammar in llguidance's Lark."""
 
-import functools
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -17,13 +17,20 @@ SHORT_SPACE = r"[ ]|\n{1,2}[ \t]{0,16}"  # bounded, or a model at a loss writes 
 _NOTATION = {" ": "SPACE?", "«": "(", "»": ")?", "$id": "/[A-Za-z0-9]{1,32}/"}
 # Without this, a model that writes `\u00e9` for a letter is steered to a control character.
 _ESCAPES = {"x-guidance": {"json_allow_general_unicode_escapes": True}}
-_SMALL = 8192
+_MOST_VERDICTS = 8192
 ANYTHING = "/(?s:.*)/"
+
+_verdicts: dict[bytes, bool] = {}  # by digest, since the grammars would take megabytes
 
 
 def compiles(grammar: str) -> bool:
     """An agent sends the same tools with every turn, so the answers are kept."""
-    return (_small_compiles if len(grammar) < _SMALL else _large_compiles)(grammar)
+    digest = hashlib.sha256(grammar.encode(errors="surrogatepass")).digest()
+    if (verdict := _verdicts.get(digest)) is None:
+        if len(_verdicts) >= _MOST_VERDICTS:
+            _verdicts.clear()
+        verdict = _verdicts[digest] = _compiles(grammar)
+    return verdict
 
 
 def _compiles(grammar: str) -> bool:
@@ -34,9 +41,6 @@ def _compiles(grammar: str) -> bool:
     except ValueError:
         return False
     return not LLMatcher.validate_grammar(prepared)
-
-
-_small_compiles, _large_compiles = (functools.lru_cache(size)(_compiles) for size in (4096, 32))
 
 
 def string(text: str) -> str:
