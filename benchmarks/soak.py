@@ -123,8 +123,11 @@ def fixture_flags(name: str) -> list[str]:
 
 
 def sample(server: Server) -> Sample:
+    """Without the pages of files: the system takes those back, which could hide a leak."""
     process = psutil.Process(server.process.pid)
-    return Sample(process.memory_info().rss / 2**20, process.num_threads(), process.num_fds())
+    memory = process.memory_info()
+    own = memory.rss - getattr(memory, "shared", 0)
+    return Sample(own / 2**20, process.num_threads(), process.num_fds())
 
 
 def metrics(server: Server) -> dict[str, float]:
