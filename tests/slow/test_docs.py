@@ -88,8 +88,8 @@ NAMES = {
 
 LANGUAGES = {"python", "ini"}
 PROGRAMS = {"stretto", "curl", "mkdir", "cat"}
-# A placeholder in capitals, a head that takes an hour to train, or a server that is not ours.
-OUT_OF_REACH = re.compile(r"\b(OWNER|HOST|M\.gguf|my-head)\b|://(?!localhost|127\.0\.0\.1)")
+# A placeholder in capitals, a head that takes an hour to train, a GPU, or another's server.
+OUT_OF_REACH = re.compile(r"\b(OWNER|HOST|M\.gguf|my-head|CUDA0)\b|://(?!localhost|127\.0\.0\.1)")
 # Ray needs a network of its own, in which test_cluster.py runs it.
 RAY = re.compile(r"\bstretto cluster\b|\b(import|from) ray\b")
 LISTENS_FOR_EVER = "for event in live"
