@@ -78,9 +78,9 @@ def step_seconds(model: Model, parents: list[int], rounds: int) -> float:
 
 def report_whole(model: Model, workloads: Sequence[Workload], rounds: int) -> None:
     report_rates(model, workloads, rounds)
-    alone = step_seconds(model, [], 5 * rounds)
+    alone = step_seconds(model, [], 10 * rounds)
     for name, parents in DRAFTS.items():
-        steps = step_seconds(model, [*parents], 5 * rounds) / alone
+        steps = step_seconds(model, [*parents], 10 * rounds) / alone
         print(f"  {f'verifying {name} of 8':30}{steps:8.2f} steps")
 
 
