@@ -16,6 +16,7 @@ from stretto.api.guard import Access
 from stretto.cli.flags.commands import COMMANDS
 from stretto.cli.flags.questions import _ANSWERS
 from stretto.router.fleet import Fleet
+from stretto.router.library import Library
 from stretto.router.many import ManyModels
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -69,7 +70,7 @@ def command_line():
 
 
 def routes():
-    router = ManyModels(Fleet([], 0, 0), Access(), list, autoloads=True)
+    router = ManyModels(Library(Fleet([], 0, 0), list, str), Access(), autoloads=True)
     tables = {"one model": create_app(Access()).routes, "many models": router.routes()}
     for owner, table in tables.items():
         for route in (each for each in table if isinstance(each, Route)):

@@ -17,8 +17,8 @@ import httpx
 import psutil
 import pytest
 from support.models import TINY
-from support.router import until
 from support.server import self_signed, serving
+from support.waiting import until
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stretto.api.guard import Access

@@ -2,24 +2,17 @@
 
 import re
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.scripted import OPENING, scripted_server
+from support.waiting import until
 
 USER = [{"role": "user", "content": "Hi"}]
 
 
 def metric(server, name):
     return float(re.search(rf"^llamacpp:{name} (\S+)", server.http.get("/metrics").text, re.M)[1])
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import random
 import shutil
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 from functools import partial
 
@@ -17,6 +16,7 @@ from support.engines import ask, random_tokens, running
 from support.fixtures import converted
 from support.models import TINY, tiny_variant
 from support.server import run_stretto
+from support.waiting import until
 
 from stretto.cache.disk import files
 from stretto.cache.disk.index import FOLDER
@@ -36,11 +36,7 @@ def remembered(folder, path=TINY, prompt=PROMPT, **settings):
         return ask(service, prompt)
 
 
-def eventually(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+eventually = partial(until, seconds=30)
 
 
 @pytest.mark.parametrize("length", [2, 31, 32, 33, 200])

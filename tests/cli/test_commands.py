@@ -40,12 +40,6 @@ def test_a_mistake_gets_one_line(arguments, cause):
     assert cause in one_line_of(run_stretto(*arguments))
 
 
-def test_serve_with_no_model_named_or_cached(tmp_path, monkeypatch):
-    for variable in "HF_HUB_CACHE", "STRETTO_CACHE", "LLAMA_CACHE":
-        monkeypatch.setenv(variable, str(tmp_path))
-    assert "-m PATH" in one_line_of(run_stretto("serve", "--port", 0))
-
-
 def test_a_port_in_use():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         line = one_line_of(run_stretto("serve", "-m", TINY, "--port", taken.getsockname()[1]))

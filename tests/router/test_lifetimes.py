@@ -1,14 +1,18 @@
 """Sleeping, stopping and dying."""
 
 import re
+import shutil
 import signal
 from functools import partial
 from pathlib import Path
 
 import pytest
+from support import whisper
 from support.models import TINY
-from support.router import QUICK, endless, has_ended, process_of, statuses, until, watching
+from support.router import QUICK, endless, has_ended, process_of, statuses, watching
 from support.server import run_stretto, serving
+from support.waiting import until
+from websockets.sync.client import connect
 
 from stretto.cli.serve import DRAIN_SECONDS
 from stretto.router.link import SAVING_SECONDS
@@ -148,3 +152,13 @@ def test_one_model_that_cannot_load_ends_the_server(tmp_path):
     assert ended.returncode == 1
     assert "no.gguf" in ended.stderr.splitlines()[-1]
     assert "Traceback" not in ended.stderr
+
+
+def test_a_call_does_not_wait_for_live_sessions_to_end(tmp_path):
+    shutil.copy(TINY, tmp_path / "a.gguf")
+    shutil.copy(whisper.converted(), tmp_path / "ears.gguf")
+    with serving("--models-dir", tmp_path, "--models-max", 1, *QUICK) as router:
+        url = f"{router.url.replace('http', 'ws')}/v1/realtime?model=ears"
+        with connect(url, proxy=None, open_timeout=120):
+            reply = router.http.post("/tokenize", json={"model": "a", "content": ""})
+            assert (reply.status_code, "--models-max" in reply.text) == (503, True)

@@ -15,9 +15,10 @@ import pytest
 from support import whisper
 from support.listeners import wav
 from support.models import TINY
-from support.router import QUICK, endless, has_ended, process_of, statuses, until, watching
+from support.router import QUICK, endless, has_ended, process_of, statuses, watching
 from support.server import serving
 from support.speech import TONE
+from support.waiting import until
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
@@ -98,7 +99,7 @@ def test_what_is_refused_loads_nothing(router):
     assert http.post("/tokenize", json=ears, headers=foreign).status_code == 403
     assert http.post("/nowhere", json=ears).status_code == 404
     assert http.post("/models/load", json={"model": "nobody"}).status_code == 404
-    assert http.post("/models", json={"model": "owner/repo"}).status_code == 501
+    assert "only a cached model" in http.delete("/models?model=ears").text
     assert "not loaded" in http.get("/props?model=ears&autoload=false").text
     assert "not running" in http.post("/models/unload", json=ears).text
     assert "not valid JSON" in http.post("/tokenize", content="{").text

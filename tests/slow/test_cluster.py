@@ -8,9 +8,9 @@ import runpy
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +22,7 @@ import yaml
 from support.live import pcm, recorded, refusal, session
 from support.network import only_loopback
 from support.server import STRETTO, connected, run_stretto, serving
+from support.waiting import until
 from support.whisper import converted
 
 from stretto.weights.locate import locate
@@ -42,12 +43,7 @@ DIALECTS = [
 ]
 
 
-def eventually(find):
-    deadline = time.monotonic() + 600
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return found
+eventually = partial(until, seconds=600, pause=0.2)
 
 
 @contextmanager

@@ -1,21 +1,12 @@
 """Looking at a router from outside."""
 
 import json
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
 
 QUICK = "-t", 1, "--spec-type", "none"
 ENDLESS = {"max_tokens": 60_000, "ignore_eos": True, "stream": True}
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def statuses(server):

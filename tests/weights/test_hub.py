@@ -1,21 +1,15 @@
 """`-hf` and `--model-url`, through the real libraries, against a stand-in on loopback."""
 
-import hashlib
-import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
-from urllib.parse import unquote, urlsplit
 
 import pytest
 from gguf import PoolingType
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 from support import vision, voxtral_realtime
 from support.checkpoints import make_outdated
 from support.fixtures import checkpoint
-from support.models import FIXTURE
+from support.hub import COMMIT, REPOSITORIES
 
 from stretto.cli.flags.parser import parse
 from stretto.cli.loading import model_path, projector_path
@@ -25,83 +19,6 @@ from stretto.weights.cache_paths import short_digest
 from stretto.weights.hub import download
 from stretto.weights.locate import locate_on_hub
 from stretto.weights.model_file import ModelFile
-
-COMMIT = "1" * 40
-QUANTS = [
-    "mmproj-tiny-Q4_K_M.gguf",
-    "tiny-Q4_K_M.gguf",
-    "tiny-Q6_K_L.gguf",
-    "tiny-Q6_K.gguf",
-    "tiny.bf16.gguf",
-    "tiny.f16.gguf",
-    "Q8_0/tiny-Q8_0-00001-of-00002.gguf",
-    "Q8_0/tiny-Q8_0-00002-of-00002.gguf",
-]
-REPOSITORIES = {
-    "maker/quants": {name: name.encode() for name in QUANTS},
-    "maker/lone": {"lone-Q5_K_M.gguf": b"lone"},
-    "maker/checkpoint": {path.name: path.read_bytes() for path in (FIXTURE / "hf").iterdir()},
-    "maker/voices": {
-        name: name.encode()
-        for voice in ("en/en_US-ann-low", "de/de_DE-jo-high")
-        for name in (f"{voice}.onnx", f"{voice}.onnx.json")
-    },
-    "maker/empty": {"README.md": b"soon"},
-    "maker/pickle": {"config.json": b"{}", "pytorch_model.bin": b""},
-    "maker/private": {"private.gguf": b"GGUF private"},
-    "maker/plain": {f"big-0000{part}-of-00002.gguf": b"GGUF %d" % part for part in (1, 2)},
-}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.paths.append(path := unquote(urlsplit(self.path).path))
-        repository, _, name = path.removeprefix("/api/models")[1:].partition("/resolve/main/")
-        files, status, headers, body = REPOSITORIES.get(repository), 200, {}, b"{}"
-        self.server.tokens.append(token := self.headers["Authorization"])
-        if self.server.down:
-            status = 500
-        elif files is None or (repository == "maker/private" and token != "Bearer plum"):
-            gated = repository == "maker/gated"
-            status, headers = 401, {"X-Error-Code": "GatedRepo" if gated else "RepoNotFound"}
-        elif name:
-            body = files[name]
-            headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()}"', "X-Repo-Commit": COMMIT}
-        else:
-            siblings = [{"rfilename": name} for name in files]
-            body = json.dumps({"id": repository, "sha": COMMIT, "siblings": siblings}).encode()
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body) + ("cut" in self.path)}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET  # noqa: N815
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.paths, server.tokens, server.down = [], [], False
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(hf_api.api, "endpoint", url)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
-        monkeypatch.delenv("HF_TOKEN", raising=False)
-        for name in "STRETTO", "LLAMA":
-            monkeypatch.setenv(f"{name}_CACHE", str(tmp_path / name.lower()))
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield SimpleNamespace(server=server, paths=server.paths, folder=tmp_path, url=url)
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -211,6 +128,7 @@ def test_downloads_of_llama_cpp_are_reused(hub, name):
         ("maker/absent", "not found"),
         ("maker/gated", "HF_TOKEN"),
         ("maker/empty", "no model"),
+        ("maker/strange", "maker/strange is of the family 'strange'"),
         ("maker/pickle", "only as pytorch_model.bin"),
         ("maker/quants:Q2_K", "no Q2_K file; it has: .*tiny-Q6_K.gguf"),
         ("maker/checkpoint:Q4_K_M", "converts to f16, bf16, q8_0, q4_0"),
@@ -221,6 +139,9 @@ def test_downloads_of_llama_cpp_are_reused(hub, name):
 def test_refusals(hub, name, cause):
     with pytest.raises(ModelError, match=cause):
         locate_on_hub(name)
+    assert not [
+        path for path in hub.paths if path.endswith("/strange/resolve/main/model.safetensors")
+    ]
 
 
 def named_by(*flags):

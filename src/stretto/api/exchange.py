@@ -38,7 +38,7 @@ async def unless_disconnected(answer: Coroutine[Any, Any, None], receive: Receiv
     await until_first_ends(answer, _disconnected(receive))
 
 
-async def until_first_ends(*flows: Coroutine[Any, Any, None]) -> None:
+async def until_first_ends(*flows: Coroutine[Any, Any, object]) -> None:
     """Runs them side by side. The error of the first is raised, and the others are cancelled."""
     tasks = [asyncio.create_task(flow) for flow in flows]
     try:

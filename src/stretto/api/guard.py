@@ -57,7 +57,8 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             self._access.check_browser(headers)
-            is_open, protocols = scope["path"] in _KEYLESS_PATHS, scope.get("subprotocols", [])
+            is_open = scope["path"] in _KEYLESS_PATHS and scope.get("method") in ("GET", "HEAD")
+            protocols = scope.get("subprotocols", [])
             scope["tenant"] = "" if is_open else self._tenant(headers, protocols)
         except HttpError as error:
             await error_response(error)(scope, receive, send)

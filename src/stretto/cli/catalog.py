@@ -11,8 +11,10 @@ from stretto.cli.flags.ini import read_presets
 from stretto.cli.flags.model import SOURCES
 from stretto.cli.flags.parser import Given, UsageError
 from stretto.cli.flags.server import ACCESS
+from stretto.core.errors import UnsupportedError
 from stretto.router import discovery
 from stretto.router.model import Entry
+from stretto.weights.inventory import Cached, named_models
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +25,7 @@ _OF_ONE_MODEL = {*SOURCES, "hf_file", "mmproj", "mmproj_url", "aliases", "voices
 
 
 def entries(given: Given) -> list[Entry]:
-    """The command line wins over a model's section, that over `[*]`, and that over variables."""
-    presets = read_presets(given["presets"]) if "presets" in given else {}
+    presets = _presets(given)
     for name, section in presets.items():
         for notice in section.notices:
             log.warning("%s", notice)
@@ -35,13 +36,13 @@ def entries(given: Given) -> list[Entry]:
     common = presets.pop("*", Given("serve"))
     for shared in given, common:
         _drop(shared, _OF_ONE_MODEL, "for all models: it belongs in one's section of a preset")
-    line = {key: value for key, value in given.items() if given.spellings[key].startswith("-")}
-    sources = discovery.in_caches()
+    caches, in_folder = named_models(), {}
     if folder := given.get("models_folder"):
         try:
-            sources |= discovery.in_folder(folder)
+            in_folder = discovery.in_folder(folder)
         except OSError as error:
             raise UsageError(f"--models-dir: cannot read {folder}: {error.strerror}") from None
+    sources = {name: discovery.in_cache(name, model) for name, model in caches.items()} | in_folder
     found = []
     for name in sorted(sources | presets):
         section = presets.get(name, Given("serve"))
@@ -49,16 +50,39 @@ def entries(given: Given) -> list[Entry]:
         if source is None:
             log.warning("[%s] is ignored: no model has that name, and it has no `model =`", name)
             continue
-        own = _merged(given, source, common, section, line)
-        own.spellings = given.spellings | common.spellings | section.spellings
-        found.append(_entry(name, own))
+        cached = caches[name] if source and name not in in_folder else None
+        found.append(_entry(name, _flags(given, source, common, section), cached))
     _check_aliases(found)
     return found
+
+
+def download_flags(given: Given, name: str) -> Given:
+    """The name alone says what is fetched, whatever a section of that name loads."""
+    presets, none = _presets(given), Given("serve")
+    flags = _flags(given, {}, presets.get("*", none), presets.get(name, none))
+    if flags.get("offline"):
+        raise UnsupportedError("nothing is downloaded under --offline")
+    for key in flags.keys() & _OF_ONE_MODEL:
+        del flags[key]
+    flags["hf_repo"] = name
+    return flags
 
 
 def only_entry(given: Given) -> Entry:
     name = given.get("hf_repo") or Path(given.get("model", "model")).name  # only for messages
     return Entry(name, _merged(given), idle_seconds=given["idle_seconds"], loads_at_start=True)
+
+
+def _presets(given: Given) -> dict[str, Given]:
+    return read_presets(given["presets"]) if "presets" in given else {}
+
+
+def _flags(given: Given, source: discovery.Source, common: Given, section: Given) -> Given:
+    """The command line wins over a model's section, that over `[*]`, and that over variables."""
+    line = {key: value for key, value in given.items() if given.spellings[key].startswith("-")}
+    own = _merged(given, source, common, section, line)
+    own.spellings = given.spellings | common.spellings | section.spellings
+    return own
 
 
 def _merged(first: Given, *layers: Mapping[str, Any]) -> Given:
@@ -73,10 +97,10 @@ def _merged(first: Given, *layers: Mapping[str, Any]) -> Given:
     return merged
 
 
-def _entry(name: str, own: Given) -> Entry:
+def _entry(name: str, own: Given, cached: Cached | None) -> Entry:
     aliases, own["aliases"] = own.get("aliases", ()), [name]
     conduct = {k: own[k] for k in ("idle_seconds", "stop_seconds", "loads_at_start") if k in own}
-    return Entry(name, own, _sorted(aliases), _sorted(own.get("tags", ())), **conduct)
+    return Entry(name, own, _sorted(aliases), _sorted(own.get("tags", ())), cached, **conduct)
 
 
 def _sorted(names: Iterable[str]) -> tuple[str, ...]:

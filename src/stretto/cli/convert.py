@@ -18,15 +18,15 @@ def run(given: Given) -> None:
     source, outfile = given["source"], given.get("outfile")
     folder = local_path(source)
     name = folder.resolve().name
+    is_projector = given.get("writes_projector", False)
     if outfile:
         _check(local_path(outfile))  # before a long download
     if is_repository(source):
         if ":" in source:
             raise ModelError(f"{source}: name only the repository, and the type with --outtype")
-        folder = fetch_checkpoint(source)
+        folder = fetch_checkpoint(source, any_family=is_projector)
     elif not folder.is_dir():
         raise ModelError(f"{folder} is not a folder; name a checkpoint's folder, or OWNER/REPO")
-    is_projector = given.get("writes_projector")
     output_type = given.get("outtype") or ("f16" if is_projector else usual_type(folder))
     prefix = "mmproj-" if is_projector else ""
     _check(target := local_path(outfile or f"{prefix}{name}-{output_type}.gguf"))

@@ -18,7 +18,7 @@ from stretto.weights.locate_projector import named_projector, projector_on_disk,
 
 def model_path(given: Given) -> Path:
     """As in llama-server, `-m` names the file in a repository, or where a URL is saved."""
-    remote = _remote(given)
+    remote = remote_of(given)
     if "name" in given:
         return locate(given["name"], remote)
     if "docker_repo" in given:
@@ -35,7 +35,7 @@ def model_path(given: Given) -> Path:
 
 
 def voice_paths(given: Given) -> list[Path]:
-    return [locate(name, _remote(given)) for name in given.get("voices", ())]
+    return [locate(name, remote_of(given)) for name in given.get("voices", ())]
 
 
 def projector_path(given: Given, model: Path, settings: EngineSettings) -> str:
@@ -43,7 +43,7 @@ def projector_path(given: Given, model: Path, settings: EngineSettings) -> str:
     if not given.get("uses_projector", True):
         return ""
     if url := given.get("mmproj_url"):
-        return str(locate_at_url(url, given.get("mmproj", ""), _remote(given)))
+        return str(locate_at_url(url, given.get("mmproj", ""), remote_of(given)))
     if name := given.get("mmproj"):
         return str(named_projector(name))
     return usable_projector(lambda: _own_projector(given, model), model, settings)
@@ -53,9 +53,9 @@ def _own_projector(given: Given, model: Path) -> Path | None:
     if "docker_repo" in given:
         return None
     if "hf_repo" in given:
-        return projector_on_hub(given["hf_repo"], model, _remote(given))
+        return projector_on_hub(given["hf_repo"], model, remote_of(given))
     return None if "model_url" in given else projector_on_disk(given["model"])
 
 
-def _remote(given: Given) -> Remote:
+def remote_of(given: Given) -> Remote:
     return Remote(given.get("hf_token"), given.get("offline", False))

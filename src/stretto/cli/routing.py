@@ -16,6 +16,7 @@ from stretto.cli.serve import open_server, serve_until_stopped
 from stretto.cli.service import prepare_service
 from stretto.cli.settings import engine_settings, serving_settings
 from stretto.router.fleet import Fleet
+from stretto.router.library import Library
 from stretto.router.many import ManyModels
 from stretto.router.model import Entry
 from stretto.router.one import OneModel
@@ -29,12 +30,15 @@ def run(given: Given) -> None:
     entries = [catalog.only_entry(given)] if is_alone else _listed(given, most_running)
     most_waiting = serving_settings(given).max_queue + engine_settings(given).parallel
     fleet = Fleet(entries, most_running, most_waiting)
+    library = Library(
+        fleet, partial(catalog.entries, given), partial(catalog.download_flags, given)
+    )
 
     def app(access: Access) -> Starlette:
         if is_alone:
             return app_with(OneModel(fleet).routes(), access)
-        scan, autoloads = partial(catalog.entries, given), given.get("autoloads", True)
-        return app_with(ManyModels(fleet, access, scan, autoloads=autoloads).routes(), access)
+        many = ManyModels(library, access, autoloads=given.get("autoloads", True))
+        return app_with(many.routes(), access)
 
     async def load_first_models() -> None:
         loads = [fleet.load(each) for each in fleet.models.values() if each.entry.loads_at_start]
@@ -44,6 +48,7 @@ def run(given: Given) -> None:
     with ExitStack() as running:
         server, address = open_server(given, running, app)
         running.callback(fleet.close)
+        running.callback(library.close)
         server.carry_out(load_first_models())
         serve_until_stopped(server, address, fleet.expect_close)
 
@@ -51,9 +56,9 @@ def run(given: Given) -> None:
 def _listed(given: Given, most_running: int) -> list[Entry]:
     entries = catalog.entries(given)
     if not entries and not given.keys() & {"models_folder", "presets"}:
-        raise UsageError(
+        log.warning(
             "the caches hold no model; give -m PATH, -hf REPO or --models-dir FOLDER, "
-            "or see `stretto serve --help`"
+            "or download one with POST /models"
         )
     if 0 < most_running < (count := sum(entry.loads_at_start for entry in entries)):
         raise UsageError(f"{count} models have load-on-startup, and --models-max is {most_running}")

@@ -14,9 +14,9 @@ from stretto.backends.cpu.backend import layout_of
 from stretto.backends.ops import Backend
 from stretto.cache.page_file import PageFile
 from stretto.core.batch import Batch, Capacity, Layout, Span, Traits, pages_for
-from stretto.core.display import progress_bar
 from stretto.core.drafting import DraftOptions, DraftSettings
 from stretto.core.errors import ModelError, RequestError
+from stretto.core.progress import progress_bar
 from stretto.core.settings import EngineSettings
 from stretto.engine.capacity import fit
 from stretto.engine.grouping import Grouping

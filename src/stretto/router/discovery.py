@@ -1,26 +1,20 @@
-"""The models in a folder and in the caches: by name, the values of the flags that load each."""
+"""The models in a folder and in the caches, as the values of the flags that load each."""
 
 import os
-import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from stretto.core.settings import OUTPUT_TYPES
-from stretto.weights import hub
-from stretto.weights.inventory import hub_models, own_models
+from stretto.weights.inventory import Cached, stem
 from stretto.weights.locate import gguf_models
+from stretto.weights.locate_projector import is_projector
 from stretto.weights.locate_voice import voices_among
 
 Source = dict[str, object]
-
-_SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
-_QUANT = re.compile(r"[-.]([A-Z0-9_]+)$", re.IGNORECASE)
-_CONVERTED = re.compile(rf"(.+?)--(.+)-({'|'.join(OUTPUT_TYPES)})")
 
 
 def in_folder(folder: Path) -> dict[str, Source]:
     """A file is named without its suffix. A folder holds one model, and gives it its name."""
     names = _names_in(folder := folder.absolute())
-    files = {_stem(file): file for file in gguf_models(names)} | voices_among(names)
+    files = {stem(file): file for file in gguf_models(names)} | voices_among(names)
     found: dict[str, Source] = {
         name: {"model": str(folder / file)}
         for name, file in files.items()
@@ -32,24 +26,13 @@ def in_folder(folder: Path) -> dict[str, Source]:
     return found
 
 
-def in_caches() -> dict[str, Source]:
-    """By the names that `-hf` takes. They are loaded offline, so no request starts a download."""
-    found: dict[str, Source] = {}
-    for path in own_models():
-        if path.parent.name != "models":
-            found[_stem(path.name)] = {"model": str(path)}
-        elif converted := _CONVERTED.fullmatch(path.stem):
-            name = f"{converted[1]}/{converted[2]}:{converted[3].upper()}"
-            found[name] = {"hf_repo": name, "offline": True}
-    files = [(repository, _quant(file), file) for repository, file in hub_models()]
-    for repository in sorted(hub.cached_repositories()):
-        for copy in hub.cached_files(repository):
-            files += [(repository, *voice) for voice in voices_among(copy).items()]
-    for repository, tag, file in files:
-        source: Source = {"hf_repo": repository, "hf_file": file, "offline": True}
-        if found.setdefault(f"{repository}:{tag}", source) != source:
-            found[f"{repository}:{_stem(file)}"] = source
-    return found
+def in_cache(name: str, model: Cached) -> Source:
+    """It is loaded offline, so that no request for a reply starts a download."""
+    if not model.repository:
+        return {"model": str(model.own)}
+    if model.own:
+        return {"hf_repo": name, "offline": True}
+    return {"hf_repo": model.repository, "hf_file": model.file, "offline": True}
 
 
 def _in_own_folder(folder: Path) -> Source | None:
@@ -58,7 +41,7 @@ def _in_own_folder(folder: Path) -> Source | None:
     except OSError:  # a file, or a folder such as lost+found
         return None
     if models := gguf_models(names):
-        projectors = [name for name in names if re.search(r"mmproj.*\.gguf$", name, re.IGNORECASE)]
+        projectors = [name for name in names if is_projector(name)]
         paired = {"mmproj": str(folder / projectors[0])} if projectors else {}
         return {"model": str(folder / models[0]), **paired}
     if voices := [str(folder / file) for file in voices_among(names).values()]:
@@ -69,11 +52,3 @@ def _in_own_folder(folder: Path) -> Source | None:
 
 def _names_in(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
-
-
-def _stem(file: str) -> str:
-    return _SUFFIX.sub("", PurePosixPath(file).name)
-
-
-def _quant(file: str) -> str:
-    return found[1].upper() if (found := _QUANT.search(_stem(file))) else _stem(file)

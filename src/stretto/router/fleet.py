@@ -37,16 +37,23 @@ class Fleet:
             if (model := self.models[entry.name]).entry != entry:
                 self.unload(model)
                 model.entry, model.listing, model.failure = entry, {}, None
-        self._tell_watchers()
+        self.tell_watchers()
 
     def find(self, name: object) -> Model:
-        """The only use that is made of a name from a request."""
+        """A name from a request is only compared, and never taken for a path."""
         if not name or not isinstance(name, str):
             raise RequestError("model", "name one of those that GET /models lists")
         names = {alias: model for model in self.models.values() for alias in model.entry.aliases}
         if found := (names := names | self.models).get(name):
             return found
-        near = get_close_matches(name := name[:200], names, 1)
+        name = name[:200]
+        fitting = [m for m in self.models.values() if (c := m.entry.cached) and c.answers_to(name)]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            choices = ", ".join(model.entry.name for model in fitting)
+            raise RequestError("model", f"{name!r} fits several; name one of: {choices}")
+        near = get_close_matches(name, names, 1)
         remedy = f"did you mean {near[0]!r}?" if near else "see GET /models"
         raise NotFoundError("model", f"{name!r} is not found; {remedy}")
 
@@ -90,7 +97,7 @@ class Fleet:
     def expect_close(self) -> None:
         """On the main thread, like `close`."""
         self.is_stopping = True
-        self._tell_watchers()
+        self.tell_watchers()
         for model in list(self._stays):
             if model.visits and (child := model.child):
                 child.expect_stop()
@@ -102,6 +109,10 @@ class Fleet:
             child.stop()
         for child in children:
             child.join()
+
+    def tell_watchers(self) -> None:
+        for tell in list(self.watchers):
+            tell()
 
     def _enqueue(self, visit: Visit) -> None:
         self._waiting[visit] = None
@@ -124,6 +135,10 @@ class Fleet:
             model = visit.model
             if self._is_closed:
                 self._answer(visit, UnavailableError("the server is stopping"))
+            elif self.models.get(model.entry.name) is not model:
+                self._answer(
+                    visit, NotFoundError("model", f"{model.entry.name!r} has been removed")
+                )
             elif model.status == "loaded":
                 if model not in giving_way or visit.kind == "look":
                     self._answer(visit)
@@ -132,22 +147,17 @@ class Fleet:
             elif not model.child and model not in provided_for:
                 provided_for.add(model)
                 self._provide_for(model, giving_way)
-        self._tell_watchers()
-
-    def _tell_watchers(self) -> None:
-        for tell in list(self.watchers):
-            tell()
+        self.tell_watchers()
 
     def _provide_for(self, model: Model, giving_way: set[Model]) -> None:
         if not 0 < self.most_running <= len(self._stays):
             return self._start(model)
         # A session may last all day, so there is no point in waiting for its model.
-        others = [
-            each
-            for each in self._stays
-            if each not in giving_way and all(visit.kind != "session" for visit in each.visits)
-        ]
-        if other := min(others, key=_worth, default=None):
+        others = [each for each in self._stays if each not in giving_way and not _has_session(each)]
+        if all(_has_session(each) and not each.is_leaving for each in self._stays):
+            problem = "every loaded model has a live session; close one, or raise --models-max"
+            self._refuse(model, UnavailableError(f"no room for {model.entry.name!r}: {problem}"))
+        elif other := min(others, key=_worth, default=None):
             giving_way.add(other)
             if other.status == "loaded" and not other.visits:
                 log.info("%s makes room for %s", other.entry.name, model.entry.name)
@@ -194,6 +204,10 @@ class Fleet:
             visit.admission.set_exception(refusal)
         else:
             visit.model.admit(visit)
+
+
+def _has_session(model: Model) -> bool:
+    return any(visit.kind == "session" for visit in model.visits)
 
 
 def _worth(model: Model) -> tuple[bool, bool, float]:

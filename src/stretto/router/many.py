@@ -1,8 +1,8 @@
 """Router mode: a request names its model, and some routes are about the list itself."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
@@ -12,25 +12,22 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.api import info
 from stretto.api.app import spellings
-from stretto.api.exchange import off_loop
 from stretto.api.guard import Access, Guard
 from stretto.api.wire import HttpError, Json, json_response
-from stretto.core.errors import NotFoundError, RequestError, StrettoError, UnsupportedError
+from stretto.core.errors import NotFoundError, RequestError, StrettoError
 from stretto.core.version import BUILD
 from stretto.router.body import Body, body_of
 from stretto.router.events import events
-from stretto.router.fleet import Fleet
-from stretto.router.model import Entry, Model, Visit
+from stretto.router.library import Library
+from stretto.router.model import Model, Visit
 from stretto.router.passage import Passage
 from stretto.router.relay import ask
 
 
 class ManyModels(Passage):
-    def __init__(
-        self, fleet: Fleet, access: Access, scan: Callable[[], Sequence[Entry]], *, autoloads: bool
-    ) -> None:
-        super().__init__(fleet)
-        self._access, self._scan, self._autoloads = access, scan, autoloads
+    def __init__(self, library: Library, access: Access, *, autoloads: bool) -> None:
+        super().__init__(library.fleet)
+        self._library, self._access, self._autoloads = library, access, autoloads
 
     def routes(self) -> list[BaseRoute]:
         table = [
@@ -38,7 +35,8 @@ class ManyModels(Passage):
             ("GET", "[/v1]/models", self._list),
             ("GET", "/v1/models/{id:path}", self._describe),
             ("GET", "/models/sse", self._events),
-            ("POST DELETE", "/models", self._download),
+            ("POST", "/models", self._download),
+            ("DELETE", "/models", self._delete),
             ("POST", "/models/load", self._load),
             ("POST", "/models/unload", self._unload),
             ("GET", "[/v1]/props", self._props),
@@ -54,7 +52,7 @@ class ManyModels(Passage):
 
     async def choose(self, scope: Scope, body: Body | None) -> Model:
         query = QueryParams(scope["query_string"])
-        model = self.fleet.find(query.get("model") or (body and await body.model()))
+        model = self._library.find(query.get("model") or (body and await body.model()))
         autoloads = _is_on(query["autoload"]) if query.get("autoload") else self._autoloads
         if self.fleet.status(model) == "unloaded" and not autoloads:
             problem = f"{model.entry.name!r} is not loaded; load it with POST /models/load"
@@ -84,7 +82,7 @@ class ManyModels(Passage):
             return self._listing(tells_why=not self._access.api_keys)
 
         async def reload(scope: Scope, receive: Receive, send: Send) -> None:
-            self.fleet.update(await off_loop(self._scan))
+            await self._library.reload()
             await self._listing(tells_why=True)(scope, receive, send)
 
         # Reading the list needs no key. To change it does, as any other path would.
@@ -92,45 +90,58 @@ class ManyModels(Passage):
         return lambda scope, *rest: guarded({**scope, "path": "/models/reload"}, *rest)
 
     def _listing(self, *, tells_why: bool) -> Response:
-        entries = [self._entry(model, tells_why) for model in self.fleet.models.values()]
+        entries = [self._entry(*named, tells_why) for named in self._library.states().items()]
         return json_response(info.listing(entries))
 
     async def _describe(self, request: Request) -> Response:
-        return json_response(self._entry(self._find_or_404(request.path_params["id"]), True))
+        if (name := request.path_params["id"]) not in (states := self._library.states()):
+            with _as_404():
+                name = self._library.find(name).entry.name
+        return json_response(self._entry(name, states[name], True))
 
-    def _entry(self, model: Model, tells_why: bool) -> Json:
+    def _entry(self, name: str, status: Json, tells_why: bool) -> Json:
         """Why a model has failed may name a path, so it is not for callers without a key."""
-        entry, status, own = model.entry, self.fleet.state(model), {}
+        if status["value"] == "downloading":
+            status["progress"] = self._library.downloads[name].progress
+        if not (model := self.fleet.models.get(name)):
+            return {**info.named(name, (), ()), "status": status, "can_remove": True}
+        entry, own = model.entry, {}
         if tells_why and "failed" in status:
             status["error"] = str(model.failure)
         if listing := model.listing:
             own = listing["data"][0] | {"capabilities": listing["models"][0]["capabilities"]}
-        return {**own, **info.named(entry.name, entry.aliases, entry.tags), "status": status}
+        named = info.named(name, entry.aliases, entry.tags)
+        return {**own, **named, "status": status, "can_remove": bool(entry.cached)}
 
     async def _events(self, request: Request) -> Response:
         headers = {"x-accel-buffering": "no"}
-        return StreamingResponse(events(self.fleet), 200, headers, "text/event-stream")
+        return StreamingResponse(events(self._library), 200, headers, "text/event-stream")
 
     async def _load(self, request: Request) -> Response:
-        model = self._find_or_404(await _named_by(request))
+        with _as_404():
+            model = self._library.find(await _named_by(request))
         if self.fleet.status(model) in ("loading", "loaded"):
             raise RequestError("model", f"{model.entry.name!r} is already running")
         self.fleet.load(model)
-        return json_response({"success": True})
+        return _success()
 
     async def _unload(self, request: Request) -> Response:
-        model = self.fleet.find(await _named_by(request))
-        if self.fleet.status(model) == "unloaded":
+        if await self._library.cancel(name := await _named_by(request)):
+            return _success()
+        if self.fleet.status(model := self.fleet.find(name)) == "unloaded":
             raise RequestError("model", f"{model.entry.name!r} is not running")
         if stay := self.fleet.unload(model):
             await asyncio.shield(stay)
-        return json_response({"success": True})
+        return _success()
 
     async def _download(self, request: Request) -> Response:
-        raise UnsupportedError(
-            "a request cannot download or delete a model; "
-            "change --models-dir or --models-preset, then GET /models?reload=1"
-        )
+        await self._library.download(await _named_by(request))
+        return _success()
+
+    async def _delete(self, request: Request) -> Response:
+        with _as_404():
+            await self._library.delete(request.query_params.get("model", ""))
+        return _success()
 
     async def _stored_response(self, request: Request) -> ASGIApp:
         """OpenAI's clients name no model here, so each that runs is asked."""
@@ -143,16 +154,22 @@ class ManyModels(Passage):
                         return reply
         raise HttpError(404, "no such response is stored")
 
-    def _find_or_404(self, name: object) -> Model:
-        try:
-            return self.fleet.find(name)
-        except NotFoundError as error:
-            raise HttpError(404, str(error)) from None
+
+@contextmanager
+def _as_404() -> Iterator[None]:
+    try:
+        yield
+    except NotFoundError as error:
+        raise HttpError(404, str(error)) from None
 
 
 async def _named_by(request: Request) -> object:
     async with body_of(request, is_upload=False) as body:
         return await body.model()
+
+
+def _success() -> Response:
+    return json_response({"success": True})
 
 
 def _is_on(word: str) -> bool:

@@ -13,6 +13,7 @@ from stretto.api.wire import Json, encode_json
 from stretto.core.errors import StrettoError
 from stretto.router.child import Child
 from stretto.router.relay import Reply, ask
+from stretto.weights.inventory import Cached
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Entry:
     settings: object  # for its process
     aliases: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    cached: Cached | None = None  # only such a one can be deleted
     idle_seconds: int = -1  # after which it sleeps, if that is above 0
     stop_seconds: int = 10  # for its requests to finish, when it is told to unload
     loads_at_start: bool = False

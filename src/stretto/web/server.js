@@ -44,7 +44,7 @@ export async function lookAtServer({ load = false } = {}) {
     const state = server.isRouter ? chosen?.status.value : "loaded";
     const props = ["loaded", "sleeping"].includes(state) ? await get("props", aboutModel()) : null;
     if (look === latestLook) server.props = props;
-    if (state === "loading") retry();
+    if (["loading", "downloading"].includes(state)) retry();
     show("");
   } catch (error) {
     show(error.message);

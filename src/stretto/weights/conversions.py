@@ -94,6 +94,12 @@ def earlier_projector(repository: str) -> ModelFile | None:
     return _opened(projector_path(_flattened(repository)))
 
 
+def remove_unused_projector(repository: str) -> None:
+    identity = _flattened(repository)
+    if not any(_model_path(identity, each).exists() for each in OUTPUT_TYPES):
+        projector_path(identity).unlink(missing_ok=True)
+
+
 def should_redo(earlier: ModelFile, repository: str) -> bool:
     """A better conversion is not worth a download that nobody has asked for."""
     if _is_current(earlier):

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
-from stretto.core.display import progress_bar
 from stretto.core.errors import ModelError, first_line
+from stretto.core.progress import progress_bar
 from stretto.weights.gguf_header import MAGIC
 from stretto.weights.hub import Remote
 from stretto.weights.model_file import shard_names

@@ -3,13 +3,16 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
+from stretto.core import progress
 from stretto.core.errors import ModelError, first_line
 
 log = logging.getLogger(__name__)
@@ -42,12 +45,16 @@ def cached_files(repository: str) -> list[dict[str, Path]]:
     copies = [
         {file.relative_to(snapshot).as_posix(): file for file in snapshot.rglob("*")}
         for cache in (hub_cache, llama_cache)
-        for snapshot in _snapshots(cache / f"models--{repository.replace('/', '--')}")
+        for snapshot in _snapshots(_folder(cache, repository))
     ]
     # Older releases of llama.cpp kept every file in one folder, as OWNER_REPOSITORY_NAME.
     prefix = f"{repository.replace('/', '_')}_"
     copies.append({file.name.removeprefix(prefix): file for file in llama_cache.glob(f"{prefix}*")})
     return [{name: file for name, file in copy.items() if file.is_file()} for copy in copies]
+
+
+def incomplete_files(repository: str) -> set[Path]:
+    return set(_folder(_caches()[0], repository).glob("blobs/*.incomplete"))
 
 
 def cached_repositories() -> set[str]:
@@ -61,6 +68,10 @@ def _caches() -> tuple[Path, Path]:
 
     llama_cache = os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp")
     return Path(constants.HF_HUB_CACHE), Path(llama_cache)
+
+
+def _folder(cache: Path, repository: str) -> Path:
+    return cache / f"models--{repository.replace('/', '--')}"
 
 
 def _snapshots(folder: Path) -> list[Path]:
@@ -86,9 +97,17 @@ def download(repository: str, names: list[str], remote: Remote = ONLINE) -> list
     from huggingface_hub import hf_hub_download
 
     remote.require_network(repository)
-    log.info("downloading %s", repository)
+    log.info("downloading %s of %s", f"{len(names)} files" if names[1:] else names[0], repository)
+    fetch: Callable[..., Any] = partial(hf_hub_download, repository, token=remote.token)
+    bars = {}
     with _explained(repository):
-        return [Path(str(hf_hub_download(repository, name, token=remote.token))) for name in names]
+        if tell := progress.watcher.get():
+            # All sizes are told first, so that the sum does not leap back with each file.
+            for file in [fetch(name, dry_run=True) for name in names]:
+                if file.will_download:
+                    tell(file.filename, 0, size := file.file_size or 0)
+                    bars[file.filename] = partial(progress.WatchedBar, tell, file.filename, size)
+        return [Path(fetch(name, tqdm_class=bars.get(name))) for name in names]
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def locate_at_url(url: str, destination: str = "", remote: Remote = ONLINE) -> P
 @naming_os_errors()
 def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
     """One GGUF of a repository, with its other parts. It overrules a `:QUANT` in the name."""
-    repository = _repository_and_quant(name)[0]
+    repository = repository_and_quant(name)[0]
     parts = voice_files(file) if is_piper_voice(file) else shard_names(file)
     for copy in hub.cached_files(repository):
         if all(part in copy for part in parts):
@@ -96,7 +96,7 @@ def locate_hub_file(name: str, file: str, remote: Remote = ONLINE) -> Path:
     return hub.download(repository, parts, remote)[0]
 
 
-def _repository_and_quant(name: str) -> tuple[str, str]:
+def repository_and_quant(name: str) -> tuple[str, str]:
     repository, _, quant = name.partition(":")
     if not hub.REPOSITORY.fullmatch(repository) or not re.fullmatch(r"[\w.-]*", quant):
         raise ModelError(f"{name!r} is not a repository; write OWNER/NAME or OWNER/NAME:QUANT")
@@ -106,7 +106,7 @@ def _repository_and_quant(name: str) -> tuple[str, str]:
 @naming_os_errors()
 def locate_on_hub(name: str, remote: Remote = ONLINE) -> Path:
     """`OWNER/REPOSITORY[:QUANT]`, or `:VOICE`. What is on this machine is used without asking."""
-    repository, quant = _repository_and_quant(name)
+    repository, quant = repository_and_quant(name)
     earlier = conversions.earlier_model(repository, quant.lower())
     if earlier and not conversions.should_redo(earlier, repository):
         return earlier.path
@@ -161,10 +161,13 @@ def _choose_gguf(names: Collection[str], quant: str) -> list[str]:
     """The parts of the model with this quantization or file name; without one, the usual."""
     models = gguf_models(names)
     for wanted in [quant] if quant else _USUAL_QUANTS:
-        pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}([-./]|$)", re.IGNORECASE)
-        if matching := next(filter(pattern.search, models), None):
+        if matching := next((model for model in models if has_quant(model, wanted)), None):
             return shard_names(matching)
     return shard_names(models[0]) if models and not quant else []
+
+
+def has_quant(file: str, quant: str) -> bool:
+    return bool(re.search(rf"(^|[-._/]){re.escape(quant)}([-./]|$)", file, re.IGNORECASE))
 
 
 def _output_type(name: str, asked: str) -> str:

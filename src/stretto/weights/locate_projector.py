@@ -46,25 +46,38 @@ def named_projector(name: str) -> Path:
     return converted
 
 
-@naming_os_errors()
 def projector_on_hub(name: str, model: Path, remote: Remote = ONLINE) -> Path | None:
+    """A model runs without it while the Hub cannot be asked."""
+    try:
+        return fetch_projector(name, model, remote)
+    except hub.UnreachableError:
+        log.info("the Hub was not asked whether %s has a projector", name.partition(":")[0])
+        return None
+
+
+@naming_os_errors()
+def fetch_projector(name: str, model: Path, remote: Remote) -> Path | None:
     """The Hub is asked once for each model: that it has none is kept too."""
     repository = name.partition(":")[0]
-    note = conversions.projector_path(short_digest(model.resolve())).with_suffix(".none")
+    note = absence_note(model)
     is_converted = conversions.is_converted(model)
     may_ask = not note.exists() or (is_converted and _deserves_another_look(note, repository))
-    try:
-        if is_converted:
-            found = _of_checkpoint(repository, remote, may_ask=may_ask)
-        else:
-            found = _of_gguf(repository, model, remote, may_ask=may_ask)
-    except hub.UnreachableError:
-        log.info("the Hub was not asked whether %s has a projector", repository)
-        return None
+    if is_converted:
+        found = _of_checkpoint(repository, remote, may_ask=may_ask)
+    else:
+        found = _of_gguf(repository, model, remote, may_ask=may_ask)
     if may_ask and not found:
         make_private(note.parent)
         note.write_bytes(_THIS_CONVERTER)
     return found
+
+
+def absence_note(model: Path) -> Path:
+    return conversions.projector_path(short_digest(model.resolve())).with_suffix(".none")
+
+
+def is_projector(name: str) -> bool:
+    return "mmproj" in name.lower() and name.lower().endswith(".gguf")
 
 
 def _deserves_another_look(note: Path, repository: str) -> bool:
@@ -99,7 +112,7 @@ def _choose(names: Collection[str], model: str) -> str | None:
         return -name.count("/"), kind, len(name), name
 
     folders = PurePosixPath(model).parents
-    files = (name for name in names if "mmproj" in name.lower() and name.lower().endswith(".gguf"))
+    files = filter(is_projector, names)
     return min((f for f in files if PurePosixPath(f).parent in folders), key=rank, default=None)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Format
 from gguf import GGUFValueType
 
-from stretto.core.display import progress_bar
 from stretto.core.errors import ModelError
+from stretto.core.progress import progress_bar
 from stretto.weights import converter_version
 from stretto.weights.convert.tensors import FLOATS, LazyTensor, Tensors
 

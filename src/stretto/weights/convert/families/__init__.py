@@ -69,16 +69,22 @@ BY_ARCHITECTURE = {
 }
 
 
-def family_of(folder: Path, config: Json) -> Family[Any]:
+def known_family(place: Path | str, config: Json) -> Family[Any]:
+    """As far as config.json tells."""
     if kind := head_kind(config):
         return HEADS[kind]
     name = str(config.get("model_type", "unnamed"))
     family = _BY_MODEL_TYPE.get(name.removesuffix("_text"))
     if family is None:
         raise ModelError(
-            f"{folder} is of the family {name[:80]!r}, which is not supported; "
+            f"{place} is of the family {name[:80]!r}, which is not supported; "
             f"use one of: {', '.join(_BY_MODEL_TYPE)}"
         )
+    return family
+
+
+def family_of(folder: Path, config: Json) -> Family[Any]:
+    family = known_family(folder, config)
     if family is qwen.QWEN3 and (folder / VOCODER).exists():
         return soprano.SOPRANO
     embeds = family is gemma3.GEMMA3 and config.get("use_bidirectional_attention")
