@@ -92,6 +92,14 @@ def test_a_step_that_an_image_has_overfilled_gets_no_draft(monkeypatch):
     assert not draft.tokens
 
 
+def test_an_end_token_and_what_follows_it_get_no_row():
+    guesses = chain((token, Evidence(0, 0.99)) for token in (5, 6, 2, 7, 8))
+    drafter = type("Sure", (), {"name": "", "is_free": True, "propose": lambda *_: [guesses]})()
+    ruler = Governor([drafter], lambda rows: 1.0, end_tokens={2})
+    (draft,) = ruler.choose([Turn(Writer(reply_to([0])), None, 64)], 1, 1, 512)
+    assert draft.tokens == [5, 6]
+
+
 @pytest.mark.parametrize(("accuracy", "least"), [(0.1, 0.97), (0.8, 2.3)])
 def test_a_drafter_that_takes_time_must_earn_it(monkeypatch, accuracy, least):
     machine = Machine(monkeypatch, cheap_rows)

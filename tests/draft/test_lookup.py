@@ -148,6 +148,15 @@ def test_a_guess_ends_where_an_earlier_request_did():
     assert [guess.token for guess in drafters.tree("lookup", reply_to(text[:45]))] == text[45:]
 
 
+def test_the_same_prompt_in_an_earlier_request_is_no_second_witness():
+    drafters, passage = Drafters(), novel(10)
+    prompt = [*novel(40, 1), *passage, 7]
+    reply = [*prompt, 8, *passage[:3]]
+    alone = drafters.tree("lookup", reply_to(reply))
+    drafters.finish(reply_to(prompt))
+    assert drafters.tree("lookup", reply_to(reply)) == alone != []
+
+
 def test_a_resent_conversation_is_kept_once():
     history, text = History(), novel(20_000)
     for turn in range(1, 41):  # with a first line that changes its length

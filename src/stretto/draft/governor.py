@@ -6,7 +6,7 @@ gets little of the others' time.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -80,8 +80,13 @@ class _Record:
 
 
 class Governor:
-    def __init__(self, drafters: Sequence[Drafter], weights_read: Callable[[int], float]) -> None:
-        self._drafters, self._weights_read = drafters, weights_read
+    def __init__(
+        self,
+        drafters: Sequence[Drafter],
+        weights_read: Callable[[int], float],
+        end_tokens: Container[int] = (),
+    ) -> None:
+        self._drafters, self._weights_read, self._ends = drafters, weights_read, end_tokens
         self._chances = {drafter: Chances() for drafter in drafters}
         automatic = [drafter for drafter in drafters if drafter.name not in LOOKUP_TYPES]
         self._free = [drafter for drafter in automatic if drafter.is_free]
@@ -138,7 +143,7 @@ class Governor:
         self, turns: list[Turn], rows: int, costs: Costs | None, room: int
     ) -> list[Draft]:
         """`costs` is None if the step also reads a prompt: then only likely guesses get a row."""
-        trees = [Merged() for _ in turns]
+        trees = [Merged(self._ends) for _ in turns]
         floor = max((costs.ratios[1] - 1) * rows, _LEAST_CHANCE) if costs else _BESIDE_PROMPTS
         asked = [index for index, turn in enumerate(turns) if not turn.writer.pauses]
         # Even what is not worth a row is asked for, since that is how a drafter is measured.

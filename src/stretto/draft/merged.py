@@ -1,6 +1,6 @@
 """One reply's guesses from all drafters, as one tree with a chance for each path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from stretto.draft.tree import ROOT, Evidence, Tree
@@ -14,13 +14,17 @@ class Draft(NamedTuple):
 
 
 class Merged:
-    def __init__(self) -> None:
+    def __init__(self, ends: Container[int] = ()) -> None:
+        """A row for one of `ends`, or for what follows it, could give no token."""
+        self._ends = ends
         self.chances: list[float] = []  # a parent's is never lower than its child's
         self._nodes: dict[tuple[int, int], int] = {}  # by parent and token
 
     def add(self, tree: Tree, chance: Callable[[Evidence], float]) -> None:
         chances, nodes, own = self.chances, self._nodes, {ROOT: (ROOT, 1.0)}
         for index, (token, parent, evidence) in enumerate(tree):
+            if token in self._ends or parent not in own:
+                continue
             above, path = own[parent]
             path *= chance(evidence)
             if (node := nodes.setdefault((above, token), len(chances))) == len(chances):

@@ -54,7 +54,7 @@ class Speculation:
         drafters = drafters_of(model, scheduler)
         self._backend, self._batch = model.backend, model.settings.batch
         self._scheduler, self._totals = scheduler, totals
-        self._governor = Governor(drafters, model.weights_read)
+        self._governor = Governor(drafters, model.weights_read, model.tokenizer.end_tokens)
         self._is_on = bool(drafters)
         # Of the step under way: its spans, its drafted rows, whether all decode, and its start
         self._step = 0, 0, False, 0.0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stretto.draft.drafter import Reply
 from stretto.draft.lookup.branching import Lead
 from stretto.draft.lookup.evidence import Scale, scale
-from stretto.draft.lookup.text import REACH, Text
+from stretto.draft.lookup.text import BREAK, REACH, Text
 from stretto.draft.lookup.trail import Trail
 
 _COPYING = 8  # a match this long is taken for a copy
@@ -86,7 +86,7 @@ class Search:
                 elif length * _RIVALRY < best:
                     break
                 is_taken = trail and place == taken and text is trail.source
-                if not is_taken and (run := self._run(text, place, depth)) not in echoes:
+                if not is_taken and not _is_echo(run := self._run(text, place, depth), echoes):
                     leads.append(Lead(length * length, length, kinds, run))
 
         if on and trail and taken and detour and leads[0].length >= _COPYING:
@@ -101,3 +101,11 @@ class Search:
         if len(run) < depth and text is self.own:  # a copy that reaches its own start repeats
             return (run * (depth // len(run) + 1))[:depth]
         return run
+
+
+def _is_echo(run: "array[int]", others: "list[array[int]]") -> bool:
+    """Also if it only differs by ending sooner, as an earlier request does."""
+    if others and BREAK in run:
+        run = run[: run.index(BREAK)]
+        return any(other[: len(run)] == run for other in others)
+    return run in others
