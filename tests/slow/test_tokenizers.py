@@ -1,12 +1,11 @@
 """Real tokenizers, converted and read back, against their own tokenizer.json."""
 
 import json
-from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from support.tokenizers import converted, original, random_texts
 
+from stretto.weights import hub
 from stretto.weights.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.slow
@@ -24,7 +23,8 @@ FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_toke
 
 @pytest.mark.parametrize("repository", ENCODERS + DECODERS)
 def test_random_text_tokenizes_as_in_the_original(repository, tmp_path):
-    folder = Path(snapshot_download(repository, allow_patterns=FILES))
+    names = [name for name in hub.list_files(repository) if name in FILES]
+    folder = hub.download(repository, names)[0].parent
     size = json.loads((folder / "config.json").read_text())["vocab_size"]
     ours, theirs = Tokenizer(converted(folder, tmp_path / "model.gguf", size)), original(folder)
     added = [token.content for token in theirs.added_tokens.values()]
