@@ -39,9 +39,14 @@ def _own_caches(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=os.environ.get("STRETTO_ISA", "").split() or instruction_sets())
+def _each_instruction_set():
+    best, *others = instruction_sets()
+    return [best, *(pytest.param(other, marks=pytest.mark.slow) for other in others)]
+
+
+@pytest.fixture(params=os.environ.get("STRETTO_ISA", "").split() or _each_instruction_set())
 def isa(request, monkeypatch):
-    """Runs a test with each instruction set that this CPU has, or only with STRETTO_ISA."""
+    """Runs a test with STRETTO_ISA, or else with each instruction set that this CPU has."""
     monkeypatch.setenv("STRETTO_ISA", request.param)
     return request.param
 
