@@ -29,7 +29,7 @@ struct Kernels {
     constexpr size_t kBlockBytes =
         kBlockElements * sizeof(Element) + Format::kScales * sizeof(Half);
     return {upcoming.sheet, divide_up(kVectors<kQueries> * kLanes * kBlockBytes, kCacheBlock),
-            upcoming.read_once};
+            upcoming.read_once && !kFetchesInStages};  // a sheet is too short for stages
   }
 
   template <int kQueries>

@@ -11,7 +11,18 @@ void Destination::prefetch(int strip, int first_token, int tokens) const {
   }
 }
 
-void Destination::write(const TileSums& sums, int strip, int first_token, int tokens) const {
+void Destination::prefetch_outputs(int strip, int first_token, int tokens) const {
+  const int panels = gated ? 1 : kPanels;
+  for (int row = first_row + first_token; row < first_row + first_token + tokens; row++) {
+    for (int column = strip * panels * kLanes; column < (strip + 1) * panels * kLanes;
+         column += kLanes) {
+      __builtin_prefetch(out->row(row) + column, 0, 2);
+      if (residual) __builtin_prefetch(residual->row(row) + column, 0, 2);
+    }
+  }
+}
+
+void Destination::write(const TokenSums* sums, int strip, int first_token, int tokens) const {
   const Destination to = *this;  // or each store would reload the members
   for (int token = 0; token < tokens; token++) {
     const int row = to.first_row + first_token + token;

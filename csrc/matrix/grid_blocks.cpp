@@ -46,7 +46,7 @@ void multiply_indexed(const StripProduct& product) {
 
 template <class Format>
 constexpr FormatKernels grid_kernels(std::string_view name) {
-  return quantized_kernels<Format, Indexed<Format>>(name, multiply_indexed<Format>);
+  return quantized_kernels<Format, Indexed<Format>, multiply_indexed<Format>>(name);
 }
 
 }  // namespace

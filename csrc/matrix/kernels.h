@@ -15,7 +15,8 @@ inline constexpr int kPanels = 2;
 inline constexpr int kStripRows = kPanels * kLanes;
 
 using StripSource = const std::byte* [kStripRows];  // rows, as they lie in the file
-using TileSums = Floats[kTileTokens][kPanels];
+using TokenSums = Floats[kPanels];
+using TileSums = TokenSums[kTileTokens];
 
 // Where a product goes, and what happens to it on the way.
 struct Destination {
@@ -28,8 +29,13 @@ struct Destination {
   const Buffer* residual;  // or null
 
   void prefetch(int strip, int first_token, int tokens) const;
-  void write(const TileSums& sums, int strip, int first_token, int tokens) const;
+  // With the outputs, for a kernel that a late store would hold up.
+  void prefetch_outputs(int strip, int first_token, int tokens) const;
+  void write(const TokenSums* sums, int strip, int first_token, int tokens) const;
 };
+
+// A kernel may read this many bytes past the prepared inputs.
+inline constexpr size_t kInputPadding = 1024;
 
 // One strip times all the tokens of a step.
 struct StripProduct {
@@ -40,6 +46,8 @@ struct StripProduct {
   std::byte* scratch;  // this thread's own, of unpacked_bytes per block
   const Destination& destination;
 };
+
+inline Tiling usual_tiling(int tokens) { return {tokens, kTileTokens}; }
 
 struct FormatKernels {
   std::string_view name;
@@ -53,6 +61,7 @@ struct FormatKernels {
   // Converts one token's floats to input blocks that lie `tile_tokens` blocks apart.
   void (*prepare)(const float* from, int blocks, std::byte* to, int tile_tokens);
   void (*multiply)(const StripProduct& product);
+  Tiling (*tiling)(int tokens) = usual_tiling;
 };
 
 }  // namespace STRETTO_NS

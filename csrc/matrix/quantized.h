@@ -1,56 +1,20 @@
-// The one matrix kernel for all quantized formats.
+// The one vector kernel for products with all quantized formats.
 //
 // Integer sums are exact. Each output then has one float accumulator, fed block by block with one
 // formula, so its bits do not depend on the tile, the thread or the number of tokens.
 #pragma once
 
 #include "matrix/blocks.h"
+#include "matrix/inputs.h"
 #include "matrix/sweep.h"
-#include "simd/math.h"
+#ifdef STRETTO_ISA_amx
+#include "amx/kernels.h"
+#endif
 
 namespace STRETTO_NS {
 
 // From this many passes on, unpacking a strip once beats unpacking it in every pass.
 inline constexpr int kManyPasses = 5;
-
-// One token's inputs to one block, as bytes, with the sums that the shape's offsets need.
-template <class Shape>
-struct InputBlock {
-  int8_t codes[Shape::kColumns];
-  float scale;
-  union {
-    int32_t seeds[Shape::kGroups];  // -kZero * sum: a group's partial sum starts from it
-    int16_t sums[Shape::kGroups];   // for minima per group
-    float total;                    // for one minimum per block
-  };
-};
-
-template <class Shape>
-[[gnu::flatten]] void quantize_inputs(const float* x, int blocks, std::byte* to, int tile_tokens) {
-  auto* out = reinterpret_cast<InputBlock<Shape>*>(to);
-  for (int block = 0; block < blocks; block++, x += Shape::kColumns, out += tile_tokens) {
-    const Floats magnitude = largest_magnitude<Shape::kColumns>(x);
-    const Floats factor = byte_factor(magnitude);
-    out->scale = magnitude[0] * (1.f / 127);
-    for (int group = 0; group < Shape::kGroups; group++) {
-      Ints sum{};
-      unroll<Shape::kGroupColumns / kLanes>([&](auto vector) {
-        const int column = group * Shape::kGroupColumns + vector * kLanes;
-        const Ints codes = round_to_ints(load<Floats>(x + column) * factor);
-        store_bytes(out->codes + column, codes);
-        sum += codes;
-      });
-      if constexpr (Shape::kZero != 0) {
-        const Ints pairs = sum_lanes<4>(sum + swap_lanes<1>(sum));
-        out->seeds[group] = as_partial(-Shape::kZero * pairs[0], -Shape::kZero * pairs[2]);
-      } else if constexpr (Shape::kHasMinimum && Shape::kGroups > 1) {
-        out->sums[Shape::minimum_slot(group)] = int16_t(sum_lanes(sum)[0]);
-      } else if constexpr (Shape::kHasMinimum) {
-        out->total = float(sum_lanes(sum)[0]) * out->scale;
-      }
-    }
-  }
-}
 
 // Loops and not `unroll`, which compiles a body for each output and takes twice as long.
 template <int kTokens, class Body>
@@ -68,7 +32,7 @@ constexpr int lines_per_run(int passes) {
   return divide_up<int>(sizeof(typename Source::Block), Shape::kRuns * passes * kCacheLine);
 }
 
-template <class Shape, class Source, int kLines, bool kBypass = false>
+template <class Shape, class Source, int kLines, bool kOnce = false>
 struct QuantizedKernel {
   using Block = typename Source::Block;
   using Input = InputBlock<Shape>;
@@ -92,7 +56,7 @@ struct QuantizedKernel {
     unroll<kSteps>([&](auto step) {
       constexpr int kStep = step;
       const size_t group = run * (kSteps / kGroupSteps) + kStep / kGroupSteps;
-      ahead.fetch<kBypass, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
+      ahead.fetch<kOnce, kStep * kLines / kSteps, (kStep + 1) * kLines / kSteps>();
       const Words codes[kPanels] = {Source::codes(*w, 0, run, kStep),
                                     Source::codes(*w, 1, run, kStep)};
       const auto finish = [&](int token, int panel) {
@@ -114,20 +78,6 @@ struct QuantizedKernel {
       });
       if constexpr (kPartialSteps > 1) each_output<kTokens>(finish);
     });
-  }
-
-  static Floats add_block(Floats sum, Ints dot, const Scales& scales, const Input& x) {
-    Floats block = scales.scale * to_floats(dot);
-    if constexpr (Shape::kHasMinimum && Shape::kGroups > 1) {
-      Ints offset{};
-      unroll<Shape::kGroups / 2>([&](auto pair) {
-        offset = dot_pairs(offset, scales.minima[pair], splat(load<int32_t>(x.sums + 2 * pair)));
-      });
-      block = fma(scales.minimum, to_floats(offset), block);
-    } else if constexpr (Shape::kHasMinimum) {
-      sum = fma(scales.minimum, splat(x.total), sum);
-    }
-    return fma(block, splat(x.scale), sum);
   }
 
   template <int kTokens>
@@ -171,7 +121,7 @@ void multiply_quantized(const StripProduct& product) {
   const auto* stored = reinterpret_cast<const typename Source::Block*>(product.weights);
   const Prefetcher ahead =
       weights_ahead(product, product.blocks * sizeof *stored, product.blocks * Shape::kRuns);
-  if (ahead.bypass) {
+  if (ahead.once) {
     sweep<QuantizedKernel<Shape, Source, kAlone, true>>(stored, product, ahead);
   } else if (product.tokens.tiles < kManyPasses) {
     sweep<QuantizedKernel<Shape, Source, kAlone>>(stored, product, ahead);
@@ -183,19 +133,23 @@ void multiply_quantized(const StripProduct& product) {
   }
 }
 
-template <class Format, class Source = Stored<Format>>
-constexpr FormatKernels quantized_kernels(
-    std::string_view name, void (*multiply)(const StripProduct&) = multiply_quantized<Format>) {
+template <class Format, class Source = Stored<Format>, auto kMultiply = multiply_quantized<Format>>
+constexpr FormatKernels quantized_kernels(std::string_view name) {
   using Shape = typename Format::Shape;
-  return {name,
-          Shape::kColumns,
-          sizeof(typename Source::Block) / kStripRows,
-          sizeof(InputBlock<Shape>),
-          sizeof(typename Unpacked<Shape>::Block),
-          Source::pack,
-          read_quantized_row<Shape, Source>,
-          quantize_inputs<Shape>,
-          multiply};
+  const FormatKernels kernels{name,
+                              Shape::kColumns,
+                              sizeof(typename Source::Block) / kStripRows,
+                              sizeof(InputBlock<Shape>),
+                              sizeof(typename Unpacked<Shape>::Block),
+                              Source::pack,
+                              read_quantized_row<Shape, Source>,
+                              quantize_inputs<Shape>,
+                              kMultiply};
+#ifdef STRETTO_ISA_amx
+  return amx::with_unit<Shape, Source, kMultiply>(kernels);
+#else
+  return kernels;
+#endif
 }
 
 }  // namespace STRETTO_NS

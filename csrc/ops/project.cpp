@@ -41,26 +41,25 @@ class Project final : public Op {
     // form.
     const size_t own_bytes = unpacked_bytes_ + fetched_bytes_;
     const size_t unpacked = own_bytes * step.workers.size();
-    std::byte* scratch = step.scratch.reserve(unpacked + input_bytes_ * rows.size());
+    std::byte* scratch =
+        step.scratch.reserve(unpacked + input_bytes_ * rows.size() + kInputPadding);
     const auto prepared = [&](const Input& input, size_t row) {
       return scratch + unpacked + input.offset * rows.size() +
              row * input.blocks * input.kernels->input_bytes;
     };
 
     const auto prepare = [&](int index, int) {
-      const auto [first, count] = tiles_[index];
-      for (const Input& input : inputs_) {
-        for (int token = 0; token < count; token++) {
-          input.kernels->prepare(x_->row(first + token), input.blocks,
-                                 prepared(input, first) + token * input.kernels->input_bytes,
-                                 count);
-        }
+      const auto [input, first, count, begin] = pieces_[index];
+      for (int token = begin; token < std::min(begin + kTileTokens, count); token++) {
+        input->kernels->prepare(x_->row(first + token), input->blocks,
+                                prepared(*input, first) + token * input->kernels->input_bytes,
+                                count);
       }
     };
     if (size_t(rows.size()) * x_->width() > kInputsPerTask) {
-      step.workers.run(int(tiles_.size()), prepare);
+      step.workers.run(int(pieces_.size()), prepare);
     } else {
-      for (int index = 0; index < int(tiles_.size()); index++) prepare(index, 0);
+      for (int index = 0; index < int(pieces_.size()); index++) prepare(index, 0);
     }
 
     step.workers.run(int(groups_.size()) * strips_, [&](int task, int thread) {
@@ -77,7 +76,7 @@ class Project final : public Op {
                                     part->residual.get()};
       matrix.kernels.multiply({matrix.fetch(group.index, strip, own + unpacked_bytes_), strip,
                                matrix.blocks, prepared(inputs_[part->input], group.first),
-                               group.tiling, own, destination});
+                               matrix.kernels.tiling(group.count), own, destination});
     });
     for (const Part& part : parts_) part.matrix->end();
   }
@@ -86,15 +85,19 @@ class Project final : public Op {
   struct Input {
     const FormatKernels* kernels;
     int blocks;
-    size_t offset;  // per token
+    size_t offset;  // per token; in whole cache lines, which some formats' inputs need
   };
   struct Part : Projection {
     int strips;
     size_t input;
   };
   struct Group {
-    int index, first;
-    Tiling tiling;
+    int index, first, count;
+  };
+  struct Piece {  // up to kTileTokens tokens to prepare
+    const Input* input;
+    int first, count;  // the rows of their tile
+    int begin;         // within it
   };
 
   void add(Projection projection) {
@@ -110,7 +113,7 @@ class Project final : public Op {
     while (input < inputs_.size() && inputs_[input].kernels->prepare != kernels.prepare) input++;
     if (input == inputs_.size()) {
       inputs_.push_back({&kernels, matrix.blocks, input_bytes_});
-      input_bytes_ += matrix.blocks * kernels.input_bytes;
+      input_bytes_ += round_up(matrix.blocks * kernels.input_bytes, kCacheLine);
     }
     unpacked_bytes_ = std::max(unpacked_bytes_, matrix.blocks * kernels.unpacked_bytes);
     fetched_bytes_ = std::max(fetched_bytes_, round_up(matrix.scratch_bytes(), kCacheLine));
@@ -119,14 +122,19 @@ class Project final : public Op {
   }
 
   void cut(const RowSet& rows) {
-    groups_.clear(), tiles_.clear();
+    groups_.clear(), pieces_.clear();
     for (int index = 0; index < rows.groups(); index++) {
       const int first = rows.group_start(index), count = rows.group_start(index + 1) - first;
-      if (count == 0) continue;
-      const Tiling tiling(count, kTileTokens);
-      groups_.push_back({index, first, tiling});
-      for (int i = 0; i < tiling.tiles; i++) {
-        tiles_.emplace_back(first + tiling.first(i), tiling.size(i));
+      if (count) groups_.push_back({index, first, count});
+    }
+    for (const Group& group : groups_) {
+      for (const Input& input : inputs_) {
+        const Tiling tiling = input.kernels->tiling(group.count);
+        for (int i = 0; i < tiling.tiles; i++) {
+          for (int begin = 0; begin < tiling.size(i); begin += kTileTokens) {
+            pieces_.push_back({&input, group.first + tiling.first(i), tiling.size(i), begin});
+          }
+        }
       }
     }
   }
@@ -136,8 +144,8 @@ class Project final : public Op {
   std::vector<Part> parts_;
   size_t input_bytes_ = 0, unpacked_bytes_ = 0, fetched_bytes_ = 0;
   int strips_ = 0;
-  std::vector<Group> groups_;               // those that have rows in this step
-  std::vector<std::pair<int, int>> tiles_;  // first row and count
+  std::vector<Group> groups_;  // those that have rows in this step
+  std::vector<Piece> pieces_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@
 
 #include <utility>
 
-#if defined(__AVX512VNNI__) && defined(STRETTO_ISA_avx512)
+#if defined(__AVX512VNNI__) && (defined(STRETTO_ISA_avx512) || defined(STRETTO_ISA_amx))
 #include "simd/avx512.h"
 #elif defined(__AVX512BW__) && defined(STRETTO_ISA_avx512bw)
 #include "simd/avx512.h"
@@ -28,6 +28,12 @@
 #endif
 
 namespace STRETTO_NS {
+
+#ifdef STRETTO_ISA_amx
+inline constexpr bool kHasMatrixUnit = true;
+#else
+inline constexpr bool kHasMatrixUnit = false;
+#endif
 
 #ifndef STRETTO_NARROW_PARTIALS
 // With an instruction for dot products, a partial sum is an ordinary 32-bit one.

@@ -33,6 +33,32 @@ def test_product_is_right_and_the_same_for_every_token_count(isa, format_name, r
 
 
 @pytest.mark.parametrize("format_name", QUANTIZED_FORMATS)
+@pytest.mark.parametrize("blocks", [1, 2, 5])
+def test_hundreds_of_tokens_get_the_bits_of_a_few(isa, format_name, blocks, rng, tensors):
+    """The counts lie around those at which the matrix unit takes over, and starts another tile."""
+    columns = blocks * gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format_name]][0]
+    x = rng.normal(size=(257, columns))
+    x[3, 5] = np.inf
+    t = tensors(x=x, w=random_weights(rng, 37, columns, format_name))
+    backend = cpu(network(lambda ops: ops.project(ops.embed(t.x), Linear(t.w))[0]))
+    apart = all_logits(backend, range(257), chunk=6)
+    for count in 24, 25, 32, 33, 79, 80, 84, 85, 256, 257:
+        assert all_logits(backend, range(count)).tobytes() == apart[:count].tobytes()
+
+
+@pytest.mark.parametrize("count", [1, 27, 81])
+def test_formats_that_tile_differently_share_an_input(isa, count, rng, tensors):
+    names = "Q4_1", "Q4_K", "F16", "Q8_0", "Q6_K"
+    t = tensors(
+        x=exact_inputs(rng, count, 256), **{n: random_weights(rng, 40, 256, n) for n in names}
+    )
+    linears = [Linear(getattr(t, name)) for name in names]
+    for which in range(len(names)):
+        net = network(lambda ops, which=which: ops.project(ops.embed(t.x), *linears)[which])
+        assert_agrees(net, range(count), 1e-5)
+
+
+@pytest.mark.parametrize("format_name", QUANTIZED_FORMATS)
 def test_largest_codes_do_not_overflow(isa, format_name, rng, tensors):
     """Row n is the byte n throughout, and meets the largest inputs of its own signs."""
     blocks = random_blocks(rng, 512, 256, format_name)
