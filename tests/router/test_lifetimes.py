@@ -67,6 +67,15 @@ def test_one_model_sleeps_wakes_and_finishes_its_replies_on_sigterm():
         assert has_ended(child)
 
 
+def test_a_conversation_goes_on_after_a_sleep():
+    with serving(*SLEEPY, "--chat-template", "chatml") as server:
+        respond = partial(server.openai.responses.create, model="any", max_output_tokens=16)
+        first = respond(input="Hello")
+        until(lambda: not process_of(server, TINY.name))
+        second = respond(input="More", previous_response_id=first.id)
+        assert second.usage.input_tokens > first.usage.total_tokens
+
+
 def test_one_model_that_cannot_wake_is_unhealthy_until_it_can(tmp_path):
     (path := tmp_path / "a.gguf").write_bytes(TINY.read_bytes())
     with serving("-m", path, *QUICK, "--sleep-idle-seconds", 1) as server:

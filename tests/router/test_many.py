@@ -124,6 +124,31 @@ def test_a_stored_response_is_found_without_a_model_and_only_by_its_key(router):
     assert router.http.delete(route).json()["deleted"]
 
 
+def test_stored_responses_outlast_an_unloading_but_deleted_ones_do_not_return(router):
+    def unload():
+        router.post("/models/unload", model="b")
+
+    http, brief = router.http, {"model": "b", "max_output_tokens": 16}
+    first, kept = (router.post("/v1/responses", **brief, input=text) for text in ("Hi", "Olá"))
+    unload()
+    second = router.post("/v1/responses", **brief, input="More", previous_response_id=first["id"])
+    assert len(http.get(f"/v1/responses/{second['id']}/input_items").json()["data"]) == 3
+
+    unload()
+    route = f"/v1/responses/{kept['id']}"
+    assert http.get(route, headers=OTHER_KEY).status_code == 404
+    assert http.get("/v1/responses/resp_0").status_code == 404
+    assert "not loaded" in http.get(f"{route}?autoload=false").text
+    assert statuses(router)["b"] == "unloaded"
+    assert http.get(route).json() == kept
+
+    assert http.delete(route).json()["deleted"]
+    process_of(router, "b").kill()
+    until(lambda: statuses(router)["b"] == "unloaded")
+    router.post("/tokenize", model="b", content="")
+    assert http.get(route).status_code == 404
+
+
 def test_a_caller_who_leaves_cancels_the_work(router):
     def is_busy():
         return any(slot["is_processing"] for slot in router.http.get("/slots?model=a").json())

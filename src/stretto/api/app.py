@@ -77,9 +77,9 @@ _UPLOADS: dict[str, Handler] = {
 }
 
 
-def create_app(access: Access | None) -> Starlette:
+def create_app(access: Access | None, memory: Memory | None = None) -> Starlette:
     """Every route answers 503 until `app.state.service` or `app.state.voices` is set."""
-    app = app_with(routes(), access)
+    app = app_with(routes(memory), access)
     app.state.service = app.state.voices = None
     return app
 
@@ -94,8 +94,8 @@ def app_with(table: list[BaseRoute], access: Access | None) -> Starlette:
     )
 
 
-def routes() -> list[BaseRoute]:
-    memory, queue = Memory(), Queue()
+def routes(memory: Memory | None = None) -> list[BaseRoute]:
+    memory, queue = memory or Memory(), Queue()
     tables = (
         ("POST", _QUEUED, queue),
         ("POST", _UPLOADS, queue),

@@ -12,26 +12,32 @@ from stretto.cli.startup import long_lived_objects, prepare_memory
 from stretto.cli.worker import Report, work
 
 
-def main(name: str, report_descriptor: str, socket_descriptor: str) -> int:
+def main(name: str, report_descriptor: str, socket_descriptor: str, shelf_descriptor: str) -> int:
     listener = socket.socket(fileno=int(socket_descriptor))
     socket_file = Path(listener.getsockname())
     try:
-        return work(name, report_descriptor, partial(_serve, listener))
+        return work(name, report_descriptor, partial(_serve, listener, int(shelf_descriptor)))
     finally:
         with suppress(OSError):  # a router that was killed could not remove them
             socket_file.unlink()
             socket_file.parent.rmdir()
 
 
-def _serve(listener: socket.socket, given: Given, report: Report, running: ExitStack) -> None:
+def _serve(
+    listener: socket.socket, shelf_descriptor: int, given: Given, report: Report, running: ExitStack
+) -> None:
     prepare_memory(given)
     with long_lived_objects():
         from stretto.cli.serve import DRAIN_SECONDS, load
         from stretto.cli.service import prepare_service
+        from stretto.router import shelf
         from stretto.router.link_server import LinkServer
 
     server = running.enter_context(LinkServer(listener))
     service, voices = load(given, prepare_service(given), running)
+    shelf.take(shelf_descriptor, responses := server.memory.responses)
+    running.callback(shelf.put, shelf_descriptor, responses)  # before the prompts, which take long
+    shelf.clear(shelf_descriptor)
     server.offer(service, voices)
     try:
         report("")

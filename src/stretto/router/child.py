@@ -13,16 +13,18 @@ from stretto.api.exchange import until_first_ends
 from stretto.core.errors import StrettoError
 from stretto.router.link import Link
 from stretto.router.process import Process
+from stretto.router.shelf import Shelf
 
 
 class Child(Process):
-    def __init__(self, name: str, settings: object) -> None:
-        self._refusal, self._serves = "", asyncio.Event()
+    def __init__(self, name: str, settings: object, shelf: Shelf) -> None:
+        self._refusal, self._serves, self._shelf = "", asyncio.Event(), shelf
         self._socket = Path(tempfile.mkdtemp(prefix="stretto-")) / "model"  # for this user alone
         try:
             with socket.socket(socket.AF_UNIX) as listener:
                 listener.bind(str(self._socket))
-                super().__init__("stretto.cli.child", name, settings, listener.fileno())
+                lent = listener.fileno(), shelf.descriptor
+                super().__init__("stretto.cli.child", name, settings, *lent)
         except OSError:
             self._remove_socket()
             raise
@@ -55,6 +57,7 @@ class Child(Process):
 
     def _after_end(self) -> None:
         self._remove_socket()
+        self._shelf.review()
         super()._after_end()
 
     def _remove_socket(self) -> None:

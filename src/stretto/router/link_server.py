@@ -10,6 +10,7 @@ from typing import Self
 from starlette.types import Message, Scope
 
 from stretto.api.app import create_app
+from stretto.api.call import Memory
 from stretto.api.wire import HttpError
 from stretto.chat.service import Service
 from stretto.router.link import END, STALLED, Link
@@ -23,7 +24,8 @@ _FLUSH_SECONDS = 2  # for the last errors to reach the router
 
 class LinkServer:
     def __init__(self, listener: socket.socket) -> None:
-        self._listener, self._app = listener, create_app(access=None)
+        self.memory = Memory()
+        self._listener, self._app = listener, create_app(None, self.memory)
         self._links: set[Link] = set()
         self._listening = threading.Event()
 

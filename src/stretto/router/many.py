@@ -21,7 +21,7 @@ from stretto.router.events import events
 from stretto.router.library import Library
 from stretto.router.model import Model, Visit
 from stretto.router.passage import Passage
-from stretto.router.relay import ask
+from stretto.router.relay import Reply, ask
 
 
 class ManyModels(Passage):
@@ -53,6 +53,9 @@ class ManyModels(Passage):
     async def choose(self, scope: Scope, body: Body | None) -> Model:
         query = QueryParams(scope["query_string"])
         model = self._library.find(query.get("model") or (body and await body.model()))
+        return self._if_it_may_load(model, query)
+
+    def _if_it_may_load(self, model: Model, query: QueryParams) -> Model:
         autoloads = _is_on(query["autoload"]) if query.get("autoload") else self._autoloads
         if self.fleet.status(model) == "unloaded" and not autoloads:
             problem = f"{model.entry.name!r} is not loaded; load it with POST /models/load"
@@ -144,15 +147,20 @@ class ManyModels(Passage):
         return _success()
 
     async def _stored_response(self, request: Request) -> ASGIApp:
-        """OpenAI's clients name no model here, so each that runs is asked."""
-        for model in list(self.fleet.models.values()):
+        """OpenAI's clients name no model here, so each that runs is asked, before any is woken."""
+        key = request.scope["tenant"], request.path_params["id"]
+        for model in sorted(self.fleet.models.values(), key=lambda each: each.status != "loaded"):
             if model.status == "loaded":
                 with suppress(StrettoError):
-                    async with self.fleet.visiting(Visit(model, "look")) as child:
-                        reply = await ask(child, request.scope["path"], request.scope)
-                    if reply.status not in (404, 501):
+                    if (reply := await self._ask(model, request)).status not in (404, 501):
                         return reply
+            elif await model.has_shelved(key):
+                return await self._ask(self._if_it_may_load(model, request.query_params), request)
         raise HttpError(404, "no such response is stored")
+
+    async def _ask(self, model: Model, request: Request) -> Reply:
+        async with self.fleet.visiting(Visit(model, "look")) as child:
+            return await ask(child, request.scope["path"], request.scope)
 
 
 @contextmanager

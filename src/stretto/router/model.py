@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stretto.api.responses.store import Key
 from stretto.api.wire import Json, encode_json
 from stretto.core.errors import StrettoError
 from stretto.router.child import Child
 from stretto.router.relay import Reply, ask
+from stretto.router.shelf import Shelf
 from stretto.weights.inventory import Cached
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ class Model:
         self.exit_code: int | None = None
         self.listing: Json = {}  # its own /models, from its latest stay
         self.said_in_sleep: dict[str, Reply] = {}  # by path
+        self._shelf: Shelf | None = None  # while it has a process or responses, as files are few
         self._changed = asyncio.Event()
 
     @property
@@ -67,7 +70,8 @@ class Model:
     def start(self) -> None:
         name = self.entry.name
         try:
-            self.child = Child(name, self.entry.settings)
+            self._shelf = self._shelf or Shelf()
+            self.child = Child(name, self.entry.settings, self._shelf)
         except OSError as error:
             self.failure = StrettoError(f"the model {name!r} cannot be started: {error}")
             self.exit_code = None
@@ -87,6 +91,14 @@ class Model:
                 log.error("%s", self.failure)
             self.unload()
         self.child = None
+        if self._shelf and not self._shelf.keys:
+            self._shelf = None
+
+    async def has_shelved(self, response: Key) -> bool:
+        """Whether its last process has left that stored response for the next."""
+        if self.is_leaving and self.child:
+            await self.child.ended()
+        return self._shelf is not None and response in self._shelf.keys
 
     def unload(self) -> None:
         """It admits nobody from now on."""

@@ -16,6 +16,8 @@ MOST_SHARED_BYTES = 512 * 2**20  # of long texts, which are mostly images
 _LONG_TEXT = 2**15
 _INDEX_DIGITS = 4
 
+Key = tuple[str, str]  # a tenant, and a response's id
+
 
 class Stored(NamedTuple):
     items: list[Any]  # all of its input, that of earlier responses included
@@ -43,7 +45,7 @@ class ResponseStore:
     """
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
+        self._entries: OrderedDict[Key, _Entry] = OrderedDict()
         self._texts: dict[tuple[str, str], tuple[str, int]] = {}  # with their numbers of entries
         self._size, self._shared_size, self._lock = 0, 0, threading.Lock()
 
@@ -52,14 +54,16 @@ class ResponseStore:
         data, key = file.getvalue(), (tenant, stored.response["id"])
         if len(data) > MOST_BYTES or sum(map(_size, packer.texts)) >= MOST_SHARED_BYTES:
             return  # it would push out all the others, and then itself
+        self._keep(key, _Entry(data, list(packer.texts)))
+
+    def entries(self) -> dict[Key, _Entry]:
+        """What `restore` takes, in the order of their last use."""
         with self._lock:
-            self._drop(key)
-            self._entries[key] = _Entry(data, [self._share(tenant, t, 1) for t in packer.texts])
-            self._size += len(data)
-            while len(self._entries) > MOST_RESPONSES or self._size > MOST_BYTES:
-                self._drop(next(iter(self._entries)))
-            while self._shared_size > MOST_SHARED_BYTES:
-                self._drop(next(key for key, entry in self._entries.items() if entry.texts))
+            return dict(self._entries)
+
+    def restore(self, entries: dict[Key, _Entry]) -> None:
+        for key, entry in entries.items():
+            self._keep(key, entry)
 
     def get(self, tenant: str, response_id: str) -> Stored | None:
         with self._lock:
@@ -87,7 +91,19 @@ class ResponseStore:
         with self._lock:
             return self._drop((tenant, response_id))
 
-    def _drop(self, key: tuple[str, str]) -> bool:
+    def _keep(self, key: Key, entry: _Entry) -> None:
+        with self._lock:
+            self._drop(key)
+            self._entries[key] = _Entry(
+                entry.data, [self._share(key[0], t, 1) for t in entry.texts]
+            )
+            self._size += len(entry.data)
+            while len(self._entries) > MOST_RESPONSES or self._size > MOST_BYTES:
+                self._drop(next(iter(self._entries)))
+            while self._shared_size > MOST_SHARED_BYTES:
+                self._drop(next(old for old, each in self._entries.items() if each.texts))
+
+    def _drop(self, key: Key) -> bool:
         if entry := self._entries.pop(key, None):
             self._size -= len(entry.data)
             for text in entry.texts:
@@ -114,7 +130,7 @@ class _Packer(pickle.Pickler):
 
 
 class _Unpacker(pickle.Unpickler):
-    """It reads only what this process has packed."""
+    """It reads only what this server has packed."""
 
     def __init__(self, entry: _Entry) -> None:
         super().__init__(io.BytesIO(entry.data))
