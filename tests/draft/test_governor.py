@@ -86,6 +86,33 @@ def test_spare_rows_go_to_those_who_can_use_them(monkeypatch):
     assert machine.now < 1.1 * STEPS * cheap_rows(3)  # nor does the first pay for them
 
 
+@pytest.mark.parametrize("users", [1, 3])
+def test_look_ups_that_find_nothing_take_little_of_a_quick_models_time(monkeypatch, users):
+    machine = Machine(monkeypatch, cheap_rows)
+    slow = machine.drafter(*[0] * users, seconds=0.04, claim=0.1)
+    slow.is_free = True
+    assert machine.run([slow], users)[0] > 0.99
+
+
+@pytest.mark.parametrize(("seconds", "latest"), [(0.001, 0), (0.01, 3), (0.5, 15)])
+def test_a_copy_that_begins_after_a_long_lull_is_soon_noticed(monkeypatch, seconds, latest):
+    machine = Machine(monkeypatch, cheap_rows)
+
+    class Late:
+        name, is_free = "late", True
+
+        def propose(self, asks):
+            machine.now += seconds
+            return [chain([(1, Evidence(0, 0.9))] * (len(tokens) > 300))]
+
+    ruler, turn = Governor([Late()], lambda rows: 1.0), Turn(Writer(reply_to([0])), None, 64)
+    tokens = turn.writer.reply.tokens
+    while not ruler.choose([turn], 1, 1, 512)[0].tokens:
+        tokens.append(0)
+        ruler.note_step(1, 0, 1.0, is_typical=True)
+    assert len(tokens) - 301 <= latest
+
+
 def test_a_step_that_an_image_has_overfilled_gets_no_draft(monkeypatch):
     ruler = Governor([Machine(monkeypatch, cheap_rows).drafter(1, claim=0.99)], lambda rows: 1.0)
     (draft,) = ruler.choose([Turn(Writer(reply_to([0])), None, 64)], 514, 2, -2)

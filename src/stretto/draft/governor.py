@@ -25,9 +25,9 @@ _LEAST_CHANCE = 0.03  # of a guess that gets a row
 _FIRST_TRIES = 24  # that a costly drafter gets before it must pay
 _BESIDE_PROMPTS = 0.5  # the chance that a guess needs when it takes a row from a prompt
 _PROBING_SHARE = 0.01  # of the time, for trying a drafter that has not been paying
-# Even looking guesses up takes a percent or two. So for every six steps without a draft, a reply
-# skips one more step between two look-ups, and at most three.
-_PATIENCE, _LONGEST_PAUSE = 6, 3
+# Looking guesses up takes several percent of a quick model's step. So for every six steps without
+# a draft, a reply skips one more between two look-ups, until those take only this share.
+_PATIENCE, _FRUITLESS_SHARE, _LONGEST_PAUSE = 6, 0.003, 15
 _NO_DRAFT = Draft([], [])
 
 
@@ -40,10 +40,7 @@ class Writer:
     proposed: list[tuple[Chances, Tree]] = field(default_factory=list)  # for the step under way
     length: int = 0  # of the reply's tokens when they were proposed
     fruitless: int = 0  # steps since it has had a draft
-
-    @property
-    def pauses(self) -> bool:
-        return self.fruitless % (min(self.fruitless // _PATIENCE, _LONGEST_PAUSE) + 1) > 0
+    pause: int = 0  # steps until it is looked up again
 
     def settle(self) -> None:
         """Before the next step: scores what was proposed for the last."""
@@ -93,7 +90,7 @@ class Governor:
         self._costly = [drafter for drafter in automatic if not drafter.is_free]
         self._costs: dict[int, Costs] = {}
         self._records: dict[tuple[Drafter, int], _Record] = {}
-        self._step = 0
+        self._step, self._lookup_seconds = 0, 0.0  # for one reply, lately
 
     def choose(self, turns: Sequence[Turn], rows: int, spans: int, room: int) -> list[Draft]:
         """`rows` and `spans` are those of the whole step; `room` is how many rows it may gain."""
@@ -111,7 +108,11 @@ class Governor:
             chosen = self._governed([turns[i] for i in governed], rows, costs, min(room, MOST_ROWS))
             for index, draft in zip(governed, chosen, strict=True):
                 drafts[index], writer = draft, turns[index].writer
-                writer.fruitless = 0 if draft.tokens else writer.fruitless + 1
+                if draft.tokens:
+                    writer.fruitless = writer.pause = 0
+                else:
+                    writer.fruitless += 1
+                    writer.pause = writer.pause - 1 if writer.pause else self._pause(writer, spans)
         return drafts
 
     def note_step(self, spans: int, extra_rows: int, seconds: float, *, is_typical: bool) -> None:
@@ -143,13 +144,15 @@ class Governor:
         self, turns: list[Turn], rows: int, costs: Costs | None, room: int
     ) -> list[Draft]:
         """`costs` is None if the step also reads a prompt: then only likely guesses get a row."""
+        asked = [index for index, turn in enumerate(turns) if not turn.writer.pause]
+        if not (asked or self._costly):
+            return [_NO_DRAFT] * len(turns)
         trees = [Merged(self._ends) for _ in turns]
         floor = max((costs.ratios[1] - 1) * rows, _LEAST_CHANCE) if costs else _BESIDE_PROMPTS
-        asked = [index for index, turn in enumerate(turns) if not turn.writer.pauses]
         # Even what is not worth a row is asked for, since that is how a drafter is measured.
         lowest = max(floor / 3, 2 * _LEAST_CHANCE) if costs else floor
-        for drafter in self._free if asked else ():
-            self._ask(drafter, [turns[i] for i in asked], [trees[i] for i in asked], lowest, 0)
+        if asked:
+            self._look_up([turns[i] for i in asked], [trees[i] for i in asked], lowest)
         if not costs:
             sure = (sum(chance >= floor for chance in tree.chances) for tree in trees)
             return [
@@ -171,6 +174,19 @@ class Governor:
                 record.rests_until = self._step + int(spent / _PROBING_SHARE)
         counts = map(owners.count, range(len(trees)))
         return [tree.best(n) if n else _NO_DRAFT for tree, n in zip(trees, counts, strict=True)]
+
+    def _look_up(self, turns: list[Turn], trees: list[Merged], floor: float) -> None:
+        start = time.perf_counter()
+        for drafter in self._free:
+            self._ask(drafter, turns, trees, floor, 0)
+        if any(turn.writer.fruitless for turn in turns):  # a first look also indexes the prompt
+            seconds = (time.perf_counter() - start) / len(turns)
+            self._lookup_seconds += (seconds - self._lookup_seconds) * 0.1
+
+    def _pause(self, writer: Writer, spans: int) -> int:
+        allowance = _FRUITLESS_SHARE * self._costs_of(spans).plain_seconds / spans
+        needed = int(self._lookup_seconds / allowance) if allowance else _LONGEST_PAUSE
+        return min(writer.fruitless // _PATIENCE, needed, _LONGEST_PAUSE)
 
     def _ask(
         self, drafter: Drafter, turns: list[Turn], trees: list[Merged], floor: float, pace: float

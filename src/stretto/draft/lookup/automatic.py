@@ -13,7 +13,7 @@ class Lookup(FreeDrafter):
     name = "lookup"
 
     def __init__(self, library: Library) -> None:
-        self._library, self._on_trail = library, trail_scales("copy", 6)
+        self._library, self._on_trail = library, trail_scales("copy", 3)
 
     def guess(self, ask: Ask) -> Tree:
         depth, search = min(ask.depth, DEEPEST_DRAFT), self._library.search(ask.reply)

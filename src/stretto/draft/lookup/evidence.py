@@ -19,7 +19,7 @@ class Accord(IntEnum):
 
 
 _LENGTHS = (0, 1, 2, 3, 4, 8, 16, REACH)  # the least of each class
-_ODDS = (0.12, 0.3, 0.7, 1.2, 2.5, 6.0, 14.0, 35.0)  # for one place, in a reply's own text
+_ODDS = (0.12, 0.25, 0.5, 0.8, 1.3, 3.5, 8.0, 30.0)  # for one place, in a reply's own text
 _ACCORD_ODDS = (1.0, 3.0, 1.2, 0.45, 0.2)
 _CEILINGS = (1.0, 1.0, 0.65, 0.35, 0.2)  # a long match does not help if its rivals have one too
 
