@@ -90,7 +90,8 @@ class Governor:
         self._costly = [drafter for drafter in automatic if not drafter.is_free]
         self._costs: dict[int, Costs] = {}
         self._records: dict[tuple[Drafter, int], _Record] = {}
-        self._step, self._lookup_seconds = 0, 0.0  # for one reply, lately
+        self._step = 0
+        self._lookup_seconds = self._token_seconds = 0.0  # for each reply of a step, lately
 
     def choose(self, turns: Sequence[Turn], rows: int, spans: int, room: int) -> list[Draft]:
         """`rows` and `spans` are those of the whole step; `room` is how many rows it may gain."""
@@ -112,14 +113,15 @@ class Governor:
                     writer.fruitless = writer.pause = 0
                 else:
                     writer.fruitless += 1
-                    writer.pause = writer.pause - 1 if writer.pause else self._pause(writer, spans)
+                    writer.pause = writer.pause - 1 if writer.pause else self._pause(writer)
         return drafts
 
     def note_step(self, spans: int, extra_rows: int, seconds: float, *, is_typical: bool) -> None:
         """`seconds` is without the guessing. A step is typical if all its spans decode."""
         self._step += 1
         if is_typical and extra_rows <= MOST_ROWS:
-            self._costs_of(spans).note(self._step, extra_rows, seconds)
+            (costs := self._costs_of(spans)).note(self._step, extra_rows, seconds)
+            self._token_seconds = costs.plain_seconds / spans
 
     def finish(self, writer: Writer) -> None:
         for drafter in self._drafters:
@@ -176,15 +178,16 @@ class Governor:
         return [tree.best(n) if n else _NO_DRAFT for tree, n in zip(trees, counts, strict=True)]
 
     def _look_up(self, turns: list[Turn], trees: list[Merged], floor: float) -> None:
+        is_typical = all(turn.writer.chances for turn in turns)  # a first look indexes the prompt
         start = time.perf_counter()
         for drafter in self._free:
             self._ask(drafter, turns, trees, floor, 0)
-        if any(turn.writer.fruitless for turn in turns):  # a first look also indexes the prompt
+        if is_typical:
             seconds = (time.perf_counter() - start) / len(turns)
             self._lookup_seconds += (seconds - self._lookup_seconds) * 0.1
 
-    def _pause(self, writer: Writer, spans: int) -> int:
-        allowance = _FRUITLESS_SHARE * self._costs_of(spans).plain_seconds / spans
+    def _pause(self, writer: Writer) -> int:
+        allowance = _FRUITLESS_SHARE * self._token_seconds
         needed = int(self._lookup_seconds / allowance) if allowance else _LONGEST_PAUSE
         return min(writer.fruitless // _PATIENCE, needed, _LONGEST_PAUSE)
 
