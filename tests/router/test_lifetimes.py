@@ -6,6 +6,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
+import httpx
 import pytest
 from support import whisper
 from support.models import TINY
@@ -29,6 +30,19 @@ def step(self, step=StepLoop.step, armed=Path(__file__).with_name("armed")):
     step(self)
 
 StepLoop.step = step
+"""
+SLOW_END = """
+import time
+from pathlib import Path
+from stretto.engine.engine import Engine
+
+def close(self, close=Engine.close, closing=Path(__file__).with_name("closing")):
+    closing.touch()
+    while closing.exists():
+        time.sleep(0.01)
+    close(self)
+
+Engine.close = close
 """
 SLOW_START = """
 import asyncio, sys
@@ -74,6 +88,30 @@ def test_a_conversation_goes_on_after_a_sleep():
         until(lambda: not process_of(server, TINY.name))
         second = respond(input="More", previous_response_id=first.id)
         assert second.usage.input_tokens > first.usage.total_tokens
+
+
+def test_stored_responses_while_a_model_is_slow_to_end(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / f"{name}.gguf").symlink_to(TINY)
+    (tmp_path / "sitecustomize.py").write_text(SLOW_END)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    flags = "--models-dir", tmp_path, "--models-max", 1, "--chat-template", "chatml"
+    with serving(*flags, *QUICK, "-c", 65536) as server:
+        http, closing = server.http, tmp_path / "closing"
+        respond = partial(server.post, "/v1/responses", model="a", input="Hi", max_output_tokens=16)
+        kept, deleted = (f"/v1/responses/{respond()['id']}" for _ in range(2))
+        process_of(server, "a").terminate()
+        until(closing.exists)
+        assert http.delete(deleted).json()["deleted"]
+        (tmp_path / "sitecustomize.py").unlink()
+        closing.unlink()
+        until(lambda: statuses(server)["a"] == "unloaded")
+
+        with endless(server, "b"):
+            with pytest.raises(httpx.ReadTimeout):
+                http.get(kept, timeout=1)
+            until(lambda: statuses(server)["a"] == "unloaded")  # as its caller has left
+        assert [http.get(route).status_code for route in (kept, deleted)] == [200, 404]
 
 
 def test_one_model_that_cannot_wake_is_unhealthy_until_it_can(tmp_path):

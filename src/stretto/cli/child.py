@@ -28,15 +28,16 @@ def _serve(
 ) -> None:
     prepare_memory(given)
     with long_lived_objects():
+        from stretto.api.call import Memory
         from stretto.cli.serve import DRAIN_SECONDS, load
         from stretto.cli.service import prepare_service
         from stretto.router import shelf
         from stretto.router.link_server import LinkServer
 
-    server = running.enter_context(LinkServer(listener))
+    shelf.take(shelf_descriptor, (memory := Memory()).responses)
+    running.callback(shelf.put, shelf_descriptor, memory.responses)  # when no call can change them
+    server = running.enter_context(LinkServer(listener, memory))
     service, voices = load(given, prepare_service(given), running)
-    shelf.take(shelf_descriptor, responses := server.memory.responses)
-    running.callback(shelf.put, shelf_descriptor, responses)  # before the prompts, which take long
     shelf.clear(shelf_descriptor)
     server.offer(service, voices)
     try:

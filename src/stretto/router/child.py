@@ -58,6 +58,7 @@ class Child(Process):
     def _after_end(self) -> None:
         self._remove_socket()
         self._shelf.review()
+        del self._shelf  # or its file would last until the cycle collector frees this
         super()._after_end()
 
     def _remove_socket(self) -> None:

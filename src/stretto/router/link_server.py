@@ -23,11 +23,10 @@ _FLUSH_SECONDS = 2  # for the last errors to reach the router
 
 
 class LinkServer:
-    def __init__(self, listener: socket.socket) -> None:
-        self.memory = Memory()
-        self._listener, self._app = listener, create_app(None, self.memory)
+    def __init__(self, listener: socket.socket, memory: Memory) -> None:
+        self._listener, self._app = listener, create_app(None, memory)
         self._links: set[Link] = set()
-        self._listening = threading.Event()
+        self._listening, self._is_closed = threading.Event(), False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._run, name="stretto-links", daemon=True).start()
@@ -43,6 +42,7 @@ class LinkServer:
             time.sleep(0.02)
 
     def __exit__(self, *exception: object) -> None:
+        self._is_closed = True
         self.drain(_FLUSH_SECONDS)
 
     def _run(self) -> None:
@@ -58,6 +58,8 @@ class LinkServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._links.add(link := Link(reader, writer))
         try:
+            if self._is_closed:
+                return
             if scope := await link.read():
                 await self._answer(scope, link)
                 await link.write({"type": END})

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stretto.api import info
 from stretto.api.app import spellings
+from stretto.api.exchange import unless_disconnected
 from stretto.api.guard import Access, Guard
 from stretto.api.wire import HttpError, Json, json_response
 from stretto.core.errors import NotFoundError, RequestError, StrettoError
@@ -147,14 +148,26 @@ class ManyModels(Passage):
         return _success()
 
     async def _stored_response(self, request: Request) -> ASGIApp:
-        """OpenAI's clients name no model here, so each that runs is asked, before any is woken."""
-        key = request.scope["tenant"], request.path_params["id"]
-        for model in sorted(self.fleet.models.values(), key=lambda each: each.status != "loaded"):
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            await (await self._reply_of_holder(request))(scope, receive, send)
+
+        return lambda scope, receive, send: unless_disconnected(
+            answer(scope, receive, send), receive
+        )
+
+    async def _reply_of_holder(self, request: Request) -> Reply:
+        """OpenAI's clients name no model here. Those that can tell at once are tried first."""
+        key, models = (
+            (request.scope["tenant"], request.path_params["id"]),
+            self.fleet.models.values(),
+        )
+        for model in sorted(models, key=lambda each: (each.is_leaving, each.status != "loaded")):
             if model.status == "loaded":
-                with suppress(StrettoError):
+                with suppress(StrettoError):  # it has just ended, and may have shelved it
                     if (reply := await self._ask(model, request)).status not in (404, 501):
                         return reply
-            elif await model.has_shelved(key):
+                    continue
+            if await model.has_shelved(key):
                 return await self._ask(self._if_it_may_load(model, request.query_params), request)
         raise HttpError(404, "no such response is stored")
 
