@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.router import statuses
 from support.server import serving
+from support.speech import write_steady_voice
 
 pytestmark = pytest.mark.slow
 
@@ -17,13 +18,15 @@ hf = sentence-transformers/all-MiniLM-L6-v2
 [whisper-1]
 hf = openai/whisper-tiny
 [tts-1]
-hf = rhasspy/piper-voices:en_US-ljspeech-medium
+model = {voice}
 """
 RULES = "You are a helpful assistant, who knows geography and answers in one short sentence. " * 8
 
 
 def test_a_spoken_question_is_heard_answered_and_embedded(tmp_path):
-    (preset := tmp_path / "models.ini").write_text(PRESET)
+    (preset := tmp_path / "models.ini").write_text(
+        PRESET.format(voice=write_steady_voice(tmp_path))
+    )
     with serving("--models-preset", preset, "--models-max", 2, "-t", 1) as server:
         client = server.lenient_openai
 

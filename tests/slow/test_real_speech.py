@@ -1,16 +1,13 @@
 """A real Piper voice speaks, and real Whisper in the same server writes down what it has said."""
 
-import json
 import re
 
 import pytest
 from support.server import serving
-
-from stretto.weights.locate import locate
+from support.speech import write_steady_voice
 
 pytestmark = pytest.mark.slow
 
-VOICE = "rhasspy/piper-voices:en_US-ljspeech-medium"
 SHORT = "The weather will be cold and clear tomorrow morning."
 LONG = (
     "When the ship finally reached the island after a long night of wind and rain, the people "
@@ -20,12 +17,7 @@ LONG = (
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """The voice is told to draw no noise, for which there is no seed."""
-    real, voice = locate(VOICE), tmp_path_factory.mktemp("voice") / "steady.onnx"
-    voice.symlink_to(real)
-    config = json.loads(real.with_suffix(".onnx.json").read_bytes())
-    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
-    voice.with_suffix(".onnx.json").write_text(json.dumps(config))
+    voice = write_steady_voice(tmp_path_factory.mktemp("voice"))
     with serving("-hf", "openai/whisper-base", "--voice", voice) as server:
         yield server
 
