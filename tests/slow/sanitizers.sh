@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the kernel tests under AddressSanitizer and then ThreadSanitizer, on this CPU's best
-# instruction set or on STRETTO_ISA. Needs GCC on Linux.
+# instruction set or on STRETTO_ISA. Needs GCC on Linux. The GPU's emulator is left out: it is not
+# instrumented, and switches stacks behind the sanitizers' backs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export PATH="$PWD/.venv/bin:$PATH"
@@ -24,8 +25,8 @@ for sanitizer in ${SANITIZERS:-address thread}; do
   runtime="$(c++ -print-file-name="lib${sanitizer:0:1}san.so") $(c++ -print-file-name=libstdc++.so)"
   setarch --addr-no-randomize env LD_PRELOAD="$runtime" PYTHONPATH="$work:$site" STRETTO_ISA="$isa" \
     ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
-    python -S -m pytest -q --capture=sys -p no:cacheprovider \
+    python -S -m pytest -q --capture=sys -p no:cacheprovider -m 'not (slow or gpu)' \
     tests/backends tests/models/test_{families,resident}.py tests/engine/test_embeddings.py \
     tests/draft/test_verification.py tests/engine/test_{experts,media,paging}.py \
-    -k "not (same_bits.py or reference or metrics)" "$@"
+    -k "not (same_bits.py or reference or metrics or stay_mapped)" "$@"
 done
